@@ -1,0 +1,3 @@
+"""Fast extreme learning machines on NumPy and CUDA."""
+
+__version__ = "0.1.0"

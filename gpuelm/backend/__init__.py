@@ -1,0 +1,1 @@
+"""Devices and the few hot operations that each of them tunes. Private."""

@@ -1,0 +1,264 @@
+"""The backend interface, with the array-API reference version of every operation.
+
+Conventions that all backends keep:
+
+- Matrices are C-ordered, float32 or float64. A set of K vectors of length n is a (K, n) array.
+- A symmetric matrix is held in its lower triangle. What lies above the diagonal is finite and
+  otherwise undefined.
+- Only ``to_host``, ``cholesky``, ``eigh``, ``qr`` and ``svd`` may wait for the device.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuelm.backend.memory import available_host_memory
+from gpuelm.backend.nodes import Array, Nodes
+
+T = TypeVar("T")
+
+
+class Backend:
+    """One device of one array library. Instances are shared between threads."""
+
+    #: What ``device_`` reports.
+    name = "cpu"
+    #: The size that a row block of H should have, where memory allows.
+    block_bytes = 1 << 22
+    #: How many steps an iteration takes before the host looks at its scalars.
+    sync_interval = 1
+    #: float32 operations of a rank-k update done in the time that one byte is read from memory.
+    flops_per_byte = 5.0
+    #: The most that ``memory_limit="auto"`` spends on keeping H.
+    cache_bytes = 4 * 10**9
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+
+    # Arrays and execution. A ``dtype`` argument is a name, such as "float32".
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Make this device the calling thread's current one. All other calls belong inside."""
+        return nullcontext()
+
+    def available_memory(self) -> int:
+        """Bytes that can still be allocated on this device."""
+        return available_host_memory()
+
+    def empty(self, shape: tuple[int, ...], dtype: str = "float64") -> Array:
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def zeros(self, shape: tuple[int, ...], dtype: str = "float64") -> Array:
+        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """Return the array in `dtype`: the array itself if it already is."""
+        return self.xp.astype(array, getattr(self.xp, dtype), copy=False)
+
+    def dtype_of(self, array: Array) -> str:
+        """The precision to compute with `array` in: its own if float32, else float64."""
+        return "float32" if array.dtype == self.xp.float32 else "float64"
+
+    def upload(self, array: np.ndarray, dtype: str | None = None) -> Array:
+        """Return a host array of any layout on this device, C-ordered. It may share memory."""
+        return self.xp.asarray(np.asarray(array, dtype=dtype, order="C"), device=self.device)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """Return an array of this device as a NumPy array. It may share memory."""
+        return np.from_dlpack(array)
+
+    def contiguous(self, array: Array) -> Array:
+        """Return an array of this device C-ordered, copying it only if it is not."""
+        return array
+
+    def workers(self) -> int:
+        """How many tasks ``split`` can usefully run at once."""
+        return 1
+
+    def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
+        """Run ``task(start, stop)`` on up to `workers` ranges that cover the rows, in order."""
+        return [task(0, n_rows)]
+
+    # Hidden nodes
+
+    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
+        """Turn nodes held in float64 on the host into what the next three methods take."""
+        return Nodes(
+            nodes.activation, self.upload(nodes.weights, dtype), self.upload(nodes.bias, dtype)
+        )
+
+    def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
+        """Return the nodes' outputs from ``products = Z @ weights``, which may be overwritten.
+
+        RBF nodes also need `squares`, the squared norms of the rows of Z.
+        """
+        xp = self.xp
+        if nodes.activation == "rbf":
+            assert squares is not None
+            distances = squares[:, None] - 2 * products + xp.sum(nodes.weights**2, axis=0)
+            return xp.exp(-xp.clip(distances, min=0.0) / nodes.bias**2)
+        z = products + nodes.bias
+        if nodes.activation == "sigmoid":
+            small = xp.exp(-xp.abs(z))
+            return xp.where(z >= 0, xp.ones_like(small), small) / (1 + small)
+        if nodes.activation == "relu":
+            return xp.clip(z, min=0.0)
+        return xp.tanh(z) if nodes.activation == "tanh" else xp.sin(z)
+
+    def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
+        """``out <- nodes(Z) - shift``, all in the dtype that the nodes were loaded in.
+
+        Z is (n, d). `out` is (n, n_nodes) and may be a range of columns of a wider matrix.
+        """
+        squares = self.xp.sum(Z * Z, axis=1) if nodes.activation == "rbf" else None
+        H = self.activate(Z @ nodes.weights, nodes, squares)
+        out[...] = H if shift is None else H - shift
+
+    def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:
+        """Return ``nodes(Z) @ coef.T``, of shape (n, K), for `coef` of shape (K, n_nodes).
+
+        Z may be far taller than a block: the working memory stays near ``block_bytes``.
+        """
+        (n_rows, dtype), n_nodes = (Z.shape[0], self.dtype_of(Z)), coef.shape[1]
+        result = self.empty((n_rows, coef.shape[0]), dtype)
+        step = max(1, self.block_bytes // (8 * n_nodes))
+        for start in range(0, n_rows, step):
+            stop = min(start + step, n_rows)
+            H = self.empty((stop - start, n_nodes), dtype)
+            self.features(Z[start:stop, :], nodes, H)
+            result[start:stop, :] = H @ coef.T
+        return result
+
+    # Dense linear algebra
+
+    def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
+        """``out += A.T @ A``, or ``A @ A.T`` if `outer`, in the lower triangle.
+
+        Both have one dtype. A may be a range of columns of a wider matrix.
+        """
+        out += A @ A.T if outer else A.T @ A
+
+    def symmetric(self, A: Array) -> Array:
+        """Return the full matrix that a lower triangle stands for."""
+        return self.xp.tril(A) + self.xp.tril(A, k=-1).T
+
+    def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
+        """Factor ``A + diag(diagonal)`` in `dtype`. Return None if it is not positive definite.
+
+        A is left as it is and may be a corner of a larger matrix. Only the lower triangle of the
+        factor is defined.
+        """
+        xp = self.xp
+        eye = xp.eye(A.shape[0], dtype=A.dtype, device=self.device)
+        shifted = self.symmetric(A) + eye * self.upload(diagonal, self.dtype_of(A))
+        try:
+            factor = xp.linalg.cholesky(self.cast(shifted, dtype))
+        except np.linalg.LinAlgError:
+            return None
+        return factor if bool(xp.all(xp.isfinite(factor))) else None
+
+    def solve_triangular(self, factor: Array, B: Array, *, transposed: bool = False) -> Array:
+        """Solve ``F x = b``, or ``F.T x = b``, for each row b of B. B is left as it is.
+
+        F is the lower triangle of `factor`. Both have one dtype, and either may be a slice.
+        """
+        lower = self.xp.tril(factor)
+        return self.contiguous(self.xp.linalg.solve(lower.T if transposed else lower, B.T).T)
+
+    def eigh(self, A: Array) -> tuple[Array, Array]:
+        """Return the ascending eigenvalues of a symmetric matrix, and eigenvectors as columns."""
+        values, vectors = self.xp.linalg.eigh(self.symmetric(A))
+        return values, vectors
+
+    def qr(self, A: Array) -> Array:
+        """Return R of the thin QR factorisation, of shape (min(A.shape), A.shape[1])."""
+        return self.xp.linalg.qr(A)[1]
+
+    def svd(self, A: Array) -> tuple[Array, Array, Array]:
+        """Return the thin SVD (U, s, Vt) of a matrix that is not much taller than wide."""
+        U, s, Vt = self.xp.linalg.svd(A, full_matrices=False)
+        return U, s, Vt
+
+    # Iterative solvers
+
+    def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
+        """``S[buckets[i]] += signs[i] * A[i]`` for every row i of A.
+
+        `buckets` (int64, all different) and `signs` (±1, in A's dtype) are host arrays.
+        """
+        # The array API has no scatter, so every bucket gathers a row; idle ones weigh it 0.
+        source, weight = np.zeros(S.shape[0], np.int64), np.zeros((S.shape[0], 1), signs.dtype)
+        source[buckets], weight[buckets, 0] = np.arange(len(buckets)), signs
+        S += self.xp.take(A, self.upload(source), axis=0) * self.upload(weight)
+
+    def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
+        """The half of a Lanczos step that reads A, (n, m), for K recurrences at once.
+
+        ``U <- mask * (V @ A.T - scale[:, None] * U)``, in place. Returns a float64 array of shape
+        (K, m + 1): ``U @ A`` and, in the last column, the squared norm of each row of U.
+
+        V is (K, m) and `scale` (K,). U and `mask` (zeros and ones) are (K, n) and may be ranges
+        of columns of wider arrays of one shape. All have A's dtype.
+        """
+        xp = self.xp
+        P = V @ A.T - scale[:, None] * U
+        U[...] = P = P if mask is None else P * mask
+        squares = xp.sum(self.cast(P, "float64") ** 2, axis=1, keepdims=True)
+        return xp.concat([self.cast(P @ A, "float64"), squares], axis=1)
+
+    def next_direction(self, swept: Array, V: Array, floor: Array) -> tuple[Array, Array]:
+        """Finish a sweep: return ``Aᵀu - gamma v``, (K, m), and gamma, (K,), all in float64.
+
+        gamma is the norm of the swept vector, and u that vector divided by it. Where gamma is at
+        most `floor`, (K,), the recurrence has broken down and both results are zero.
+        """
+        xp = self.xp
+        gamma = xp.sqrt(swept[:, -1])
+        alive = gamma > floor
+        gamma = xp.where(alive, gamma, xp.zeros_like(gamma))
+        inverse = self.cast(alive, "float64") / xp.where(alive, gamma, xp.ones_like(gamma))
+        return swept[:, :-1] * inverse[:, None] - gamma[:, None] * V, gamma
+
+    def orthonormalize(
+        self, basis: Array, count: int, vectors: Array, floor: Array
+    ) -> tuple[Array, Array]:
+        """Extend K orthonormal bases, (K, capacity, n), by one vector each, (K, n).
+
+        Each vector is projected twice off the first `count` rows of its basis, scaled to length 1
+        and stored as row `count`. Returns the summed projections, (K, count), and the length
+        before scaling, (K,). Where that is at most `floor`, (K,), the stored row and the length
+        are zero. All arrays have one dtype, and `vectors` may be overwritten.
+        """
+        xp = self.xp
+        known, rest = basis[:, :count, :], vectors[:, None, :]
+        total = self.zeros((basis.shape[0], 1, count), self.dtype_of(basis))
+        for _ in range(2 if count else 0):
+            projections = rest @ xp.matrix_transpose(known)
+            rest = rest - projections @ known
+            total += projections
+        length = xp.sqrt(xp.sum(rest[:, 0, :] ** 2, axis=1))
+        alive = length > floor
+        inverse = xp.astype(alive, length.dtype) / xp.where(alive, length, xp.ones_like(length))
+        basis[:, count, :] = rest[:, 0, :] * inverse[:, None]
+        return total[:, 0, :], xp.where(alive, length, xp.zeros_like(length))
+
+    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
+        """Update a least-squares fit for the new basis vector q, (n,), of length 1 or 0.
+
+        ``t = residual @ q``, ``residual -= outer(t, q)`` and ``leverage += q[:N]²``, in place.
+        `residual` is (K, n) and `leverage` (N,) with N <= n: the entries past N belong to a ridge
+        penalty. Returns K + 2 float64 numbers: t, then the sums over the first N entries of the
+        squared residuals and of the squared leave-one-out residuals,
+        ``residual / max(1 - leverage, eps)``.
+        """
+        xp, n_rows = self.xp, leverage.shape[0]
+        t = residual @ q
+        residual -= t[:, None] * q
+        leverage += q[:n_rows] ** 2
+        squares = xp.sum(self.cast(residual[:, :n_rows], "float64") ** 2, axis=0)
+        slack = xp.clip(1 - self.cast(leverage, "float64"), min=float(xp.finfo(q.dtype).eps))
+        errors = xp.stack([xp.sum(squares), xp.sum(squares / slack**2)])
+        return xp.concat([self.cast(t, "float64"), errors])
