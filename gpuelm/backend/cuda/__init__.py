@@ -1,0 +1,6 @@
+"""The CUDA backend. Only this package names CuPy, and importing it does not import CuPy."""
+
+from gpuelm.backend.cuda.devices import adopt, current_device, describe, get_backend, is_native
+from gpuelm.backend.cuda.probe import device_count
+
+__all__ = ["adopt", "current_device", "describe", "device_count", "get_backend", "is_native"]

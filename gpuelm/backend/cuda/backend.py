@@ -1,0 +1,105 @@
+"""The CUDA backend: for each hot operation, the choice of a kernel or the portable version.
+
+The portable version runs on the same GPU, through cuBLAS. It takes the shapes that a kernel does
+not pay on, empty arrays, layouts that a kernel cannot update, and kernels that fail their check.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.cuda.dense import DenseBackend
+from gpuelm.backend.cuda.launchers import MAX_GRID_YZ, MAX_OUTPUTS, Launchers, sweep_columns
+from gpuelm.backend.cuda.layout import is_writable_as
+from gpuelm.backend.cuda.selfcheck import Verdicts
+from gpuelm.backend.nodes import Array
+
+#: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
+NARROW = 64
+#: The most recurrences of a fused sweep. Beyond it, two matrix products read A less often.
+FEW = 4
+
+
+class CudaBackend(DenseBackend):
+    """One GPU."""
+
+    block_bytes = 1 << 28
+    sync_interval = 8
+    # Nominal, not measured: the data sheets of recent cards give 10 to 80 operations a byte.
+    flops_per_byte = 20.0
+    cache_bytes = 64 * 10**9
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        super().__init__(cupy, index)
+        self._kernels = Launchers(cupy, index)
+        self._passes = Verdicts(cupy, self._kernels).passes
+
+    def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
+        dtype = nodes.bias.dtype.name
+        if products.size and self._passes("activate", dtype, nodes.activation):
+            out = self._cupy.ascontiguousarray(products, dtype=dtype)
+            self._kernels.activate(None, nodes, squares, out, None)
+            return out
+        return super().activate(products, nodes, squares)
+
+    def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
+        dtype, is_narrow = nodes.bias.dtype.name, Z.shape[1] <= NARROW
+        operation = "features" if is_narrow else "activate"
+        if not (is_writable_as(dtype, out) and self._passes(operation, dtype, nodes.activation)):
+            super().features(Z, nodes, out, shift)
+        elif is_narrow:
+            self._kernels.features(Z, nodes, out, shift)
+        else:
+            Z = self._cupy.ascontiguousarray(Z, dtype=dtype)
+            squares = (Z * Z).sum(axis=1) if nodes.activation == "rbf" else None
+            # CuPy's gemm has no leading dimension, so a range of columns needs a buffer between.
+            products = None if out.flags.c_contiguous else self.empty(out.shape, dtype)
+            self._cublas.gemm("N", "N", Z, nodes.weights, out=out if products is None else products)
+            self._kernels.activate(products, nodes, squares, out, shift)
+
+    def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:
+        dtype = nodes.bias.dtype.name
+        if Z.shape[0] == 0 or coef.size == 0:
+            return self.zeros((Z.shape[0], coef.shape[0]), dtype)
+        fits = Z.shape[1] <= NARROW and coef.shape[0] <= MAX_OUTPUTS and Z.dtype == dtype
+        if fits and self._passes("predict", dtype, nodes.activation):
+            return self._kernels.predict(Z, nodes, coef)
+        return super().predict(Z, nodes, coef)
+
+    def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
+        if A.size == 0:
+            return
+        if buckets.min() < 0 or buckets.max() >= S.shape[0]:
+            raise IndexError(f"A bucket lies outside the sketch's {S.shape[0]} rows.")
+        dtype = A.dtype.name
+        if is_writable_as(dtype, S) and self._passes("sketch", dtype):
+            self._kernels.sketch(S, A, self.upload(buckets, "int64"), self.upload(signs, dtype))
+        else:
+            super().sketch(S, A, buckets, signs)
+
+    def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
+        dtype, columns = A.dtype.name, sweep_columns(A.shape[1])
+        fits = A.size > 0 and columns is not None and V.shape[0] <= FEW
+        if fits and is_writable_as(dtype, U) and self._passes("sweep", dtype, columns):
+            return self._kernels.sweep(A, V, U, scale, mask)
+        return super().sweep(A, V, U, scale, mask)
+
+    def next_direction(self, swept: Array, V: Array, floor: Array) -> tuple[Array, Array]:
+        if V.size and V.shape[0] <= MAX_GRID_YZ and self._passes("next_direction", "float64"):
+            return self._kernels.next_direction(swept, V, floor)
+        return super().next_direction(swept, V, floor)
+
+    def orthonormalize(
+        self, basis: Array, count: int, vectors: Array, floor: Array
+    ) -> tuple[Array, Array]:
+        dtype = basis.dtype.name
+        fits = basis.shape[0] <= MAX_GRID_YZ and is_writable_as(dtype, basis)
+        if fits and self._passes("orthonormalize", dtype):
+            return self._kernels.orthonormalize(basis, count, vectors, floor)
+        return super().orthonormalize(basis, count, vectors, floor)
+
+    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
+        dtype = q.dtype.name
+        if is_writable_as(dtype, residual, leverage) and self._passes("greville_update", dtype):
+            return self._kernels.greville_update(q, residual, leverage)
+        return super().greville_update(q, residual, leverage)

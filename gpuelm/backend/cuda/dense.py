@@ -1,0 +1,124 @@
+"""A GPU's arrays and dense linear algebra: all of the backend that needs no kernel of ours."""
+
+from contextlib import AbstractContextManager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.cuda.transfer import Uploader
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+
+
+def _namespace(cupy: Any) -> ModuleType:
+    """``array_api_compat.cupy``, but for its ``clip``, whose boolean masks wait for the device."""
+
+    def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
+        result = x if min is None else cupy.maximum(x, min)
+        result = result if max is None else cupy.minimum(result, max)
+        return result.astype(x.dtype, copy=result is x)
+
+    compat = import_module("array_api_compat.cupy")
+    namespace = ModuleType(compat.__name__)
+    vars(namespace).update(vars(compat), clip=clip)
+    return namespace
+
+
+class DenseBackend(Backend):
+    """The portable backend on CuPy, with cuBLAS and cuSOLVER called as they need to be."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        super().__init__(_namespace(cupy), cupy.cuda.Device(index))
+        self.name = f"cuda:{index}"
+        self._cupy, self._cupyx = cupy, import_module("cupyx")
+        self._cublas = import_module("cupy.cublas")
+        self._linalg = import_module("cupyx.scipy.linalg")
+        self._uploader = Uploader(cupy)
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self._cupy.cuda.Device(self.device.id)
+
+    def available_memory(self) -> int:
+        with self.active():
+            pool = self._cupy.get_default_memory_pool()
+            room = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            limit = pool.get_limit()  # 0 unless the user has capped the pool
+            return int(max(0, min(room, limit - pool.used_bytes())) if limit else room)
+
+    def upload(self, array: np.ndarray, dtype: str | None = None) -> Array:
+        host = np.asarray(array)
+        with self.active():
+            return self._uploader.upload(host, np.dtype(dtype or host.dtype.newbyteorder("=")))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self.active():
+            return array.get()
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else array.copy(order="C")
+
+    def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
+        if A.size == 0:
+            return
+        # CuPy's wrapper is silently wrong for some strided operands, and right for C-ordered ones.
+        total = self.contiguous(out)
+        self._cublas.syrk(
+            "N" if outer else "T", self.contiguous(A), out=total, alpha=1.0, beta=1.0, lower=True
+        )
+        if total is not out:
+            out[...] = total
+
+    def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
+        shifted = A.astype(dtype, order="C")
+        if A.size == 0:
+            return shifted
+        shifted.reshape(-1)[:: len(A) + 1] = A.diagonal() + self.upload(diagonal, self.dtype_of(A))
+        try:
+            with self._cupyx.errstate(linalg="raise"):
+                factor = self._cupy.linalg.cholesky(shifted)
+            self._require_finite(factor.diagonal())  # a NaN anywhere in a row reaches its pivot
+        except np.linalg.LinAlgError:
+            return None
+        return factor
+
+    def solve_triangular(self, factor: Array, B: Array, *, transposed: bool = False) -> Array:
+        if B.size == 0:
+            return B.copy()
+        # cuBLAS wants Fortran order, which the transposes already have.
+        solution = self._linalg.solve_triangular(
+            factor.T, B.T, trans="N" if transposed else "T", lower=False
+        )
+        return self.contiguous(solution.T)
+
+    def eigh(self, A: Array) -> tuple[Array, Array]:
+        with self._cupyx.errstate(linalg="raise"):
+            values, vectors = self._cupy.linalg.eigh(A, UPLO="L")
+        self._require_finite(values)
+        return values, self.contiguous(vectors)
+
+    def qr(self, A: Array) -> Array:
+        with self._cupyx.errstate(linalg="raise"):
+            R = self._cupy.linalg.qr(A, mode="r")
+        self._require_finite(R)
+        return self.contiguous(R)
+
+    def svd(self, A: Array) -> tuple[Array, Array, Array]:
+        if A.shape[1] > A.shape[0]:
+            V, s, Ut = self.svd(A.T)
+            return self.contiguous(Ut.T), s, self.contiguous(V.T)
+        with self._cupyx.errstate(linalg="raise"):
+            if A.shape[0] > 2 * A.shape[1] > 0:  # gesvd is known to fail on very tall matrices
+                Q, R = self._cupy.linalg.qr(A)
+                U, s, Vt = self._cupy.linalg.svd(R, full_matrices=False)
+                U = Q @ U
+            else:
+                U, s, Vt = self._cupy.linalg.svd(A, full_matrices=False)
+        self._require_finite(s)
+        return self.contiguous(U), s, self.contiguous(Vt)
+
+    def _require_finite(self, result: Array) -> None:
+        """cuSOLVER can report success on input that holds a NaN."""
+        if not bool(self._cupy.isfinite(result).all()):
+            raise np.linalg.LinAlgError("The factorisation gave values that are not finite.")

@@ -1,0 +1,65 @@
+"""From a GPU's index, or an array that lives on it, to its backend."""
+
+import sys
+import threading
+from importlib import import_module
+from typing import Any
+
+from gpuelm.backend.cuda.backend import CudaBackend
+from gpuelm.backend.cuda.probe import cuda_version, device_count
+from gpuelm.backend.memory import format_bytes
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+
+_backends: dict[tuple[Any, int], Backend] = {}
+_lock = threading.Lock()
+
+
+def _cupy() -> Any:
+    device_count()
+    return import_module("cupy")
+
+
+def current_device() -> int:
+    """The index of the calling thread's current GPU."""
+    return int(_cupy().cuda.runtime.getDevice())
+
+
+def get_backend(index: int) -> Backend:
+    """Return the one backend of a GPU."""
+    cupy, count = _cupy(), device_count()
+    if not 0 <= index < count:
+        raise ValueError(f"There is no GPU {index}: this machine has {count}, numbered from 0.")
+    with _lock:
+        if (cupy, index) not in _backends:
+            _backends[cupy, index] = CudaBackend(cupy, index)
+        return _backends[cupy, index]
+
+
+def is_native(array: object) -> bool:
+    """Is this a CuPy array? None can exist unless CuPy has been imported."""
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def adopt(array: Array) -> tuple[Backend, Array]:
+    """Return the backend of a CUDA array of any library, and a CuPy array on the same memory."""
+    if is_native(array):
+        return get_backend(array.device.id), array
+    backend = get_backend(int(array.__dlpack_device__()[1]))
+    with backend.active():  # the producer orders its work before this device's current stream
+        return backend, _cupy().from_dlpack(array)
+
+
+def describe(index: int) -> str:
+    """One line on a GPU: the card, its memory and the versions in use."""
+    cupy = _cupy()
+    runtime = cupy.cuda.runtime
+    with get_backend(index).active():
+        free, total = runtime.memGetInfo()
+    card = runtime.getDeviceProperties(index)
+    return (
+        f"{card['name'].decode()} (sm_{card['major']}{card['minor']}), "
+        f"{format_bytes(free)} of {format_bytes(total)} free; CuPy {cupy.__version__}, "
+        f"CUDA runtime {cuda_version(runtime.runtimeGetVersion())}, "
+        f"driver for CUDA {cuda_version(runtime.driverGetVersion())}"
+    )

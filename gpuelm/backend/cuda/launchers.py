@@ -1,0 +1,280 @@
+"""Launch shapes and argument lists of the kernels. No method here waits for the device.
+
+An array that is only read may have any layout and dtype, and is copied if the kernel cannot take
+it. One that is updated in place must pass ``is_writable_as``. A wrong shape or device is an error.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.cuda import sources
+from gpuelm.backend.cuda.layout import has_dense_rows, is_writable_as, pack_size, stride
+from gpuelm.backend.nodes import Array, Nodes
+
+# These mirror the constants of the same names in the sources.
+WARP, WARPS, THREADS = 32, 8, 256
+THREAD_ROWS, TILE_ROWS = 8, 64
+MAX_OUTPUTS = 4
+SWEEP_THREADS = 512
+
+MAX_GRID_YZ = 65_535
+#: The shortest stretch of a vector that is worth a block of ``project``.
+SPAN = 4096
+#: The most partial sums that a second stage is given for one result.
+MAX_PARTS = 1024
+
+
+def _groups(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def sweep_columns(n_columns: int) -> int | None:
+    """The columns a thread of ``sweep`` needs for this width, or None if a block is too small."""
+    return next((n for n in sources.SWEEP_COLUMNS if n * SWEEP_THREADS >= n_columns), None)
+
+
+class Launchers:
+    """The kernels of one GPU, each compiled when it is first launched."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self._cupy, self._index = cupy, index
+        self._functions: dict[str, Any] = {}
+        self._processors = int(cupy.cuda.Device(index).attributes["MultiProcessorCount"])
+        # Grid-stride loops get enough blocks for many waves, so that the last one costs little.
+        self._blocks = 64 * self._processors
+
+    def _launch(
+        self, instance: str, grid: tuple[int, ...], *arguments: Any, threads: int = THREADS
+    ) -> None:
+        """Launch an instance. A Python int is passed as ``index_t``, and a float as ``double``."""
+        if self._cupy.cuda.runtime.getDevice() != self._index:
+            raise RuntimeError(f"GPU {self._index} is not current: use backend.active().")
+        if instance not in self._functions:
+            code = sources.source(sources.INSTANCES[instance])
+            module = self._cupy.RawModule(code=code, name_expressions=[instance])
+            self._functions[instance] = module.get_function(instance)
+        self._functions[instance](grid, (threads,), arguments)
+
+    def _expect(self, array: Array, shape: tuple[int, ...]) -> None:
+        if array.shape != shape:
+            raise ValueError(f"Expected an array of shape {shape}, not {array.shape}.")
+        if not isinstance(array, self._cupy.ndarray) or array.device.id != self._index:
+            raise ValueError(f"Expected an array on GPU {self._index}, not on {array.device}.")
+
+    def _dense(self, array: Array | None, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An input as a C-ordered array. None stays None, which is a null pointer."""
+        if array is None:
+            return None
+        self._expect(array, shape)
+        return self._cupy.ascontiguousarray(array, dtype=dtype)
+
+    def _rows(self, array: Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, int]:
+        """An input that may be a range of columns, and the distance between its rows."""
+        self._expect(array, shape)
+        if array.dtype != dtype or not has_dense_rows(array):
+            array = self._dense(array, shape, dtype)
+        return array, stride(array)
+
+    def _target(self, array: Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, int]:
+        """An array to update in place, and the distance between its rows."""
+        self._expect(array, shape)
+        if not is_writable_as(dtype.name, array):
+            raise ValueError(f"A kernel can only update non-empty {dtype} arrays with dense rows.")
+        return array, stride(array)
+
+    @staticmethod
+    def _instance(kernel: str, dtype: Any, *more: object) -> str:
+        return f"{kernel}<{', '.join([sources.C_TYPES[dtype.name], *map(str, more)])}>"
+
+    def _tiles(self, row_groups: int, node_groups: int) -> tuple[int, int]:
+        y = min(node_groups, MAX_GRID_YZ)
+        return min(row_groups, _groups(self._blocks, y)), y
+
+    def _sum_parts(self, partial: Array, out: Array) -> None:
+        batch, n_parts, n_columns = partial.shape
+        grid = (_groups(n_columns, WARP), batch)
+        self._launch("sum_parts", grid, out, partial, np.int32(n_parts), n_columns)
+
+    # Hidden nodes
+
+    def features(self, Z: Array, nodes: Nodes, out: Array, shift: Array | None) -> None:
+        (n_rows, n_features), n_nodes, dtype = Z.shape, nodes.size, out.dtype
+        self._launch(
+            self._instance("features", dtype, nodes.activation.upper()),
+            self._tiles(_groups(n_rows, TILE_ROWS), _groups(n_nodes, WARP * 16 // dtype.itemsize)),
+            *self._target(out, (n_rows, n_nodes), dtype),
+            self._dense(Z, Z.shape, dtype),
+            self._dense(nodes.weights, (n_features, n_nodes), dtype),
+            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(shift, (n_nodes,), dtype),
+            *(n_rows, np.int32(n_features), n_nodes),
+        )
+
+    def activate(
+        self,
+        products: Array | None,
+        nodes: Nodes,
+        squares: Array | None,
+        out: Array,
+        shift: Array | None,
+    ) -> None:
+        """``out <- outputs - shift``. Where `products` is None, `out` holds them."""
+        n_rows, n_nodes, dtype = out.shape[0], nodes.size, out.dtype
+        node_squares = None
+        if nodes.activation == "rbf":
+            if squares is None:
+                raise ValueError("RBF nodes need the squared norms of the rows.")
+            node_squares = (nodes.weights * nodes.weights).sum(axis=0)
+        self._launch(
+            self._instance("activate", dtype, nodes.activation.upper()),
+            self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),
+            *self._target(out, (n_rows, n_nodes), dtype),
+            self._dense(products, (n_rows, n_nodes), dtype),
+            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(shift, (n_nodes,), dtype),
+            self._dense(squares, (n_rows,), dtype),
+            self._dense(node_squares, (n_nodes,), dtype),
+            *(n_rows, n_nodes),
+        )
+
+    def predict(self, Z: Array, nodes: Nodes, coef: Array) -> Array:
+        (n_rows, n_features), n_nodes, dtype = Z.shape, nodes.size, Z.dtype
+        n_outputs = coef.shape[0]
+        out = self._cupy.empty((n_rows, n_outputs), dtype)
+        self._launch(
+            self._instance("predict", dtype, nodes.activation.upper()),
+            (min(_groups(n_rows, TILE_ROWS), self._blocks),),
+            out,
+            self._dense(Z, Z.shape, dtype),
+            self._dense(nodes.weights, (n_features, n_nodes), dtype),
+            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(coef, (n_outputs, n_nodes), dtype),
+            *(n_rows, np.int32(n_features), n_nodes, np.int32(n_outputs)),
+        )
+        return out
+
+    # Iterative solvers
+
+    def sketch(self, S: Array, A: Array, buckets: Array, signs: Array) -> None:
+        (n_rows, n_columns), dtype = A.shape, S.dtype
+        self._launch(
+            self._instance("sketch", dtype),
+            (min(_groups(n_rows, WARPS), self._blocks),),
+            *self._target(S, (S.shape[0], n_columns), dtype),
+            *self._rows(A, A.shape, dtype),
+            self._dense(buckets, (n_rows,), np.int64),
+            self._dense(signs, (n_rows,), dtype),
+            *(n_rows, n_columns),
+        )
+
+    def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
+        (n_rows, n_columns), batch, dtype = A.shape, U.shape[0], U.dtype
+        columns = sweep_columns(n_columns)
+        assert columns is not None
+        warps = _groups(n_columns, WARP * columns)
+        # At up to 128 registers a thread, 16 warps fit a multiprocessor. All blocks are resident at
+        # once, so the K that share rows run together. With 64 rows or more a block, the partial
+        # sums cost little beside A.
+        resident = self._processors * (SWEEP_THREADS // WARP // warps)
+        n_parts = max(1, min(n_rows // 64, resident // batch))
+        partial = self._cupy.empty((batch, n_parts, n_columns + 1), np.float64)
+        self._launch(
+            self._instance("sweep", dtype, columns),
+            (batch, n_parts),
+            partial,
+            *self._target(U, (batch, n_rows), dtype),
+            *self._rows(A, A.shape, dtype),
+            self._dense(V, (batch, n_columns), dtype),
+            self._dense(scale, (batch,), dtype),
+            *((None, 0) if mask is None else self._rows(mask, (batch, n_rows), dtype)),
+            *(n_rows, np.int32(n_columns)),
+            threads=warps * WARP,
+        )
+        swept = self._cupy.empty((batch, n_columns + 1), np.float64)
+        self._sum_parts(partial, swept)
+        return swept
+
+    def next_direction(self, swept: Array, V: Array, floor: Array) -> tuple[Array, Array]:
+        batch, n_columns = V.shape
+        out, gamma = self._cupy.empty(V.shape, np.float64), self._cupy.empty((batch,), np.float64)
+        self._launch(
+            "next_direction",
+            self._tiles(_groups(n_columns, THREADS), batch),
+            *(out, gamma),
+            self._dense(swept, (batch, n_columns + 1), np.float64),
+            self._dense(V, V.shape, np.float64),
+            self._dense(floor, (batch,), np.float64),
+            n_columns,
+        )
+        return out, gamma
+
+    def _project(self, rows: Array, vectors: Array, out: Array) -> None:
+        """``out[k, j] <- rows[k, j] @ vectors[k]``, for a C-ordered float64 `out`."""
+        (batch, count, length), pack = rows.shape, pack_size(rows, vectors)
+        span = SPAN * _groups(length, SPAN * MAX_PARTS)
+        n_parts = _groups(length, span)
+        partial = out if n_parts == 1 else self._cupy.empty((batch, n_parts, count), np.float64)
+        self._launch(
+            self._instance("project", rows.dtype, pack),
+            (_groups(count, WARPS), n_parts, batch),
+            *(partial, rows, stride(rows, 0) // pack, stride(rows, 1) // pack, vectors),
+            *(count, length // pack, span // pack),
+        )
+        if n_parts > 1:
+            self._sum_parts(partial, out)
+
+    def orthonormalize(
+        self, basis: Array, count: int, vectors: Array, floor: Array
+    ) -> tuple[Array, Array]:
+        cupy, (batch, capacity, length), dtype = self._cupy, basis.shape, basis.dtype
+        if not 0 <= count < capacity:
+            raise IndexError(f"A basis with room for {capacity} vectors has no row {count}.")
+        count, known = int(count), self._target(basis, basis.shape, dtype)[0][:, :count, :]
+        vectors = self._dense(vectors, (batch, length), dtype)
+        if cupy.may_share_memory(vectors, basis):
+            vectors = vectors.copy()
+        pack = pack_size(known, vectors)
+        n_parts = min(_groups(length, WARP * pack), _groups(self._blocks, batch), MAX_PARTS)
+        squares = cupy.empty((batch, n_parts), np.float64)
+        projections = cupy.empty((2, batch, count), np.float64)
+        for turn in range(2 if count else 1):  # with nothing to subtract, only the norm is needed
+            if count:
+                self._project(known, vectors, projections[turn])
+            self._launch(
+                self._instance("subtract", dtype, pack),
+                (n_parts, 1, batch),
+                *(vectors, squares, known, stride(known, 0) // pack, stride(known, 1) // pack),
+                *(projections[turn], count, length // pack),
+            )
+        totals, norms = cupy.empty((batch, count), dtype), cupy.empty((batch,), dtype)
+        self._launch(
+            self._instance("normalize", dtype),
+            (min(_groups(length, 4 * THREADS), n_parts), 1, batch),
+            *(basis[:, count, :], stride(basis), norms, totals, vectors),
+            *(squares, np.int32(n_parts), projections, self._dense(floor, (batch,), dtype)),
+            *(count, length),
+        )
+        return totals, norms
+
+    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
+        (n_outputs, length), n_rows, dtype = residual.shape, leverage.shape[0], residual.dtype
+        if n_rows > length:
+            raise ValueError(f"There are {n_rows} leverages for only {length} residuals.")
+        q = self._dense(q, (length,), dtype)
+        targets = (
+            *self._target(residual, residual.shape, dtype),
+            self._target(leverage, (n_rows,), dtype)[0],
+        )
+        result = self._cupy.empty((n_outputs + 2,), np.float64)
+        self._project(residual[None], q[None], result[:n_outputs])
+        n_parts = min(_groups(length, THREADS), self._blocks, MAX_PARTS)
+        partial = self._cupy.empty((1, n_parts, 2), np.float64)
+        self._launch(
+            self._instance("greville_update", dtype),
+            (n_parts,),
+            *(*targets, partial, q, result[:n_outputs], float(np.finfo(dtype).eps)),
+            *(n_outputs, n_rows, length),
+        )
+        self._sum_parts(partial, result[n_outputs:])
+        return result

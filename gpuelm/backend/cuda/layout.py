@@ -1,0 +1,33 @@
+"""What a kernel may assume of an array. CuPy passes a bare address and checks nothing."""
+
+from gpuelm.backend.nodes import Array
+
+
+def has_dense_rows(array: Array) -> bool:
+    """Can the array be addressed by its start, a stride for each leading axis, and a column?"""
+    *outer, (length, step) = zip(array.shape, array.strides, strict=True)
+    return (length <= 1 or step == array.itemsize) and all(
+        size <= 1 or (stride > 0 and stride % array.itemsize == 0) for size, stride in outer
+    )
+
+
+def stride(array: Array, axis: int = 0) -> int:
+    """The distance between neighbours along an axis, in entries."""
+    return int(array.strides[axis] // array.itemsize) if array.shape[axis] > 1 else 0
+
+
+def pack_size(*arrays: Array) -> int:
+    """How many entries make 16 bytes, if all rows divide into such aligned packs; otherwise 1."""
+    size = 16 // arrays[0].itemsize
+    for array in arrays:
+        counts = [array.shape[-1], *(stride(array, axis) for axis in range(array.ndim - 1))]
+        if array.data.ptr % 16 or any(count % size for count in counts):
+            return 1
+    return int(size)
+
+
+def is_writable_as(dtype: str, *arrays: Array) -> bool:
+    """Can a kernel for `dtype` update these arrays in place? Not if they are empty."""
+    return dtype in ("float32", "float64") and all(
+        array.dtype == dtype and array.size > 0 and has_dense_rows(array) for array in arrays
+    )

@@ -1,0 +1,115 @@
+"""The check of a kernel against the portable version, before its first use in a process."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.cuda.launchers import SPAN, SWEEP_THREADS, Launchers
+from gpuelm.backend.cuda.probe import summary
+from gpuelm.backend.errors import DeviceFallbackWarning, cuda_is_required
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Backend
+
+# Far above rounding error on these inputs, and far below the effect of a wrong index.
+_TOLERANCE = {"float32": 1e-3, "float64": 1e-10}
+
+
+class KernelError(RuntimeError):
+    """A kernel did not compile, or did not agree with the portable version."""
+
+
+def _exercise(
+    target: Any, put: Callable[[np.ndarray], Any], operation: str, dtype: str, variant: Any
+) -> list[Any]:
+    """Run an operation of `target` on small, fixed, ragged inputs. Return all that it wrote."""
+    rng = np.random.default_rng(0)
+
+    def draw(*shape: int, low: float = -1.0, high: float = 1.0) -> Any:
+        return put(rng.uniform(low, high, shape).astype(dtype))
+
+    if operation in ("features", "activate", "predict"):
+        Z, nodes = draw(67, 19), Nodes(variant, draw(19, 131), draw(131, low=2, high=3))
+        if operation == "predict":
+            return [target.predict(Z, nodes, draw(3, 131))]
+        out = draw(67, 133)
+        if operation == "features":
+            target.features(Z, nodes, out[:, 1:-1], draw(131))
+            return [out]
+        squares = draw(67, low=0)
+        if not isinstance(target, Launchers):
+            return [target.activate(out[:, 1:-1], nodes, squares)]
+        target.activate(None, nodes, squares, out[:, 1:-1], None)
+        return [out[:, 1:-1]]
+    if operation == "sketch":
+        S, buckets = draw(13, 131), rng.permutation(13)[:11]
+        signs = rng.choice([-1, 1], 11).astype(dtype)
+        if isinstance(target, Launchers):
+            buckets, signs = put(buckets), put(signs)
+        target.sketch(S, draw(11, 131), buckets, signs)
+        return [S]
+    if operation == "sweep":
+        width = variant * SWEEP_THREADS // 2 + 1  # too wide for the next smaller instance
+        U, mask = draw(2, 11), put((rng.random((2, 11)) < 0.8).astype(dtype))
+        swept = target.sweep(draw(11, width), draw(2, width), U, draw(2), mask)
+        return [U, swept[:, :-1], swept[:, -1]]
+    if operation == "next_direction":
+        floor = put(np.array([0.0, 9.0]))  # the second recurrence breaks down
+        return list(target.next_direction(draw(2, 300, low=1, high=2), draw(2, 299), floor))
+    written = []
+    for length in (SPAN + 4, SPAN + 5):  # with 16-byte loads and without
+        if operation == "orthonormalize":
+            basis, floor = draw(2, 3, length, low=-0.03, high=0.03), np.array([0, 1e9], dtype)
+            written += [*target.orthonormalize(basis, 2, draw(2, length), put(floor)), basis]
+        else:
+            q, residual = draw(length, low=-0.03, high=0.03), draw(2, length)
+            leverage = draw(length - 9, low=0, high=0.5)
+            result = target.greville_update(q, residual, leverage)
+            written += [result[:2], result[2:], residual, leverage]
+    return written
+
+
+def compare(cupy: Any, launchers: Launchers, operation: str, dtype: str, variant: Any) -> None:
+    """Raise unless the kernels of an operation agree with the portable version on the host."""
+    expected = _exercise(Backend(np, "cpu"), np.asarray, operation, dtype, variant)
+    actual = _exercise(launchers, cupy.asarray, operation, dtype, variant)
+    for ours, theirs in zip(actual, expected, strict=True):
+        error = np.abs(ours.get() - theirs).max() / np.abs(theirs).max()
+        if not error <= _TOLERANCE[dtype]:
+            raise KernelError(f"it differs from the portable version by {error:.1e}")
+
+
+class Verdicts:
+    """Which kernels of one GPU can be trusted. Each is checked once."""
+
+    def __init__(self, cupy: Any, launchers: Launchers) -> None:
+        self._cupy, self._launchers = cupy, launchers
+        self._faults: dict[tuple[str, str, Any], str | None] = {}
+        self._lock = threading.Lock()
+
+    def passes(self, operation: str, dtype: str, variant: Any = None) -> bool:
+        """`variant` is what else selects the instance: an activation, or a sweep's columns."""
+        key, is_news = (operation, dtype, variant), False
+        if key not in self._faults:
+            with self._lock:
+                if key not in self._faults:
+                    self._faults[key], is_news = self._find_fault(*key), True
+        fault = self._faults[key]
+        if fault is not None and cuda_is_required():
+            raise KernelError(f"{fault} GPUELM_REQUIRE_CUDA forbids the portable version.")
+        if fault is not None and is_news:
+            message = f"{fault} The portable version takes its place, on the same GPU."
+            warnings.warn(message, DeviceFallbackWarning, stacklevel=3)
+        return fault is None
+
+    def _find_fault(self, operation: str, dtype: str, variant: Any) -> str | None:
+        try:
+            compare(self._cupy, self._launchers, operation, dtype, variant)
+        except MemoryError:  # says nothing about the kernel
+            raise
+        except Exception as error:
+            which = dtype if variant is None else f"{dtype}, {variant}"
+            return f"The CUDA kernel for {operation} ({which}) failed its check: {summary(error)}."
+        return None

@@ -1,0 +1,50 @@
+"""The kernels' source text, and the instances of them that the launchers may ask for."""
+
+import re
+from pathlib import Path
+
+from gpuelm.backend.nodes import ACTIVATIONS
+
+C_TYPES = {"float32": "float", "float64": "double"}
+#: How many columns of A a thread of ``sweep`` can hold.
+SWEEP_COLUMNS = (8, 16)
+
+_PLAIN = [f"<{c}>" for c in C_TYPES.values()]
+_BY_ACTIVATION = [f"<{c}, {name.upper()}>" for c in C_TYPES.values() for name in ACTIVATIONS]
+_BY_PACK = ["<float, 1>", "<float, 4>", "<double, 1>", "<double, 2>"]
+_KERNELS = {
+    "features": ("features.cu", _BY_ACTIVATION),
+    "activate": ("features.cu", _BY_ACTIVATION),
+    "predict": ("predict.cu", _BY_ACTIVATION),
+    "sweep": ("lanczos.cu", [f"<{c}, {n}>" for c in C_TYPES.values() for n in SWEEP_COLUMNS]),
+    "next_direction": ("lanczos.cu", [""]),
+    "sum_parts": ("reduce.cu", [""]),
+    "project": ("orthogonalize.cu", _BY_PACK),
+    "subtract": ("orthogonalize.cu", _BY_PACK),
+    "normalize": ("orthogonalize.cu", _PLAIN),
+    "greville_update": ("greville.cu", _PLAIN),
+    "sketch": ("sketch.cu", _PLAIN),
+}
+#: The file of every instance, by its C++ name, such as ``"features<float, RBF>"``.
+INSTANCES = {
+    kernel + arguments: file
+    for kernel, (file, instances) in _KERNELS.items()
+    for arguments in instances
+}
+
+
+def folder() -> Path:
+    """Where the sources are: inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[2]
+    for candidate in (package / "kernels", package.parent / "kernels"):
+        if (candidate / "common.cuh").is_file():
+            return candidate
+    raise FileNotFoundError(f"The CUDA sources are missing from {package}. Reinstall gpuelm.")
+
+
+def source(file: str) -> str:
+    """The text of a file, with its headers pasted in."""
+    text = (folder() / file).read_text(encoding="utf-8")
+    text = re.sub(r'^#include "(.+)"$', lambda match: source(match[1]), text, flags=re.MULTILINE)
+    # CuPy writes sources out in the locale's encoding. Only comments hold anything but ASCII.
+    return text.encode("ascii", "ignore").decode()

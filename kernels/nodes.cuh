@@ -1,0 +1,92 @@
+// Hidden nodes: their activations, and a tile of their inputs held in registers.
+// Needs common.cuh.
+
+enum Activation { SIGMOID, RBF, TANH, RELU, SINE };
+
+// sin() keeps a table for huge arguments in local memory, and sinpi() needs none. The product
+// adds one rounding error to an argument that already has several.
+__device__ __forceinline__ float sine(float z) { return sinpif(z * 0.318309886183790672f); }
+__device__ __forceinline__ double sine(double z) { return sinpi(z * 0.318309886183790672); }
+
+// What node_output needs of a node: its bias, or -1 / width² for RBF.
+template <Activation G, typename T>
+__device__ __forceinline__ T node_constant(T bias) {
+    return G == RBF ? -reciprocal(bias * bias) : bias;
+}
+
+// x is the product with the node's weights, or for RBF the squared distance from its centre.
+template <Activation G, typename T>
+__device__ __forceinline__ T node_output(T x, T constant) {
+    if (G == RBF) return exponential(x * constant);
+    const T z = x + constant;
+    if (G == SIGMOID) return reciprocal(T(1) + exponential(-z));
+    if (G == TANH) return tanh(z);
+    if (G == RELU) return positive_part(z);
+    return sine(z);
+}
+
+// A block computes TILE_ROWS rows of 128 (float) or 64 (double) nodes. A warp owns THREAD_ROWS
+// consecutive rows, and a lane the nodes lane, lane + 32, ..., so a warp's stores are coalesced
+// whatever the alignment and leading dimension of their target.
+constexpr int THREAD_ROWS = 8;
+constexpr int TILE_ROWS = WARPS * THREAD_ROWS;
+constexpr int TILE_DEPTH = 16;
+
+// x[r][c] <- the input of node first_node + lane + 32 c for row first_row + 8 warp + r.
+// Z is (n_rows, n_features) and W (n_features, n_nodes), both C-ordered. Rows and nodes past the
+// end repeat the last one. RBF distances are sums of squared differences, which do not cancel.
+// The whole block must call this.
+template <Activation G, typename T>
+__device__ __forceinline__ void tile_inputs(
+    T (&x)[THREAD_ROWS][Pack<T>::size], const T* __restrict__ Z, const T* __restrict__ W,
+    index_t first_row, index_t first_node, index_t n_rows, int n_features, index_t n_nodes) {
+    constexpr int N = Pack<T>::size;
+    __shared__ Pack<T> inputs[TILE_DEPTH][TILE_ROWS / N + 1];  // padded against bank conflicts
+    __shared__ Pack<T> weights[TILE_DEPTH][WARP];
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r)
+#pragma unroll
+        for (int c = 0; c < N; ++c) x[r][c] = 0;
+
+    for (int first = 0; first < n_features; first += TILE_DEPTH) {
+        const int depth = smaller(TILE_DEPTH, n_features - first);
+        __syncthreads();  // the previous tile may still be in use
+        const int feature = threadIdx.x % TILE_DEPTH;
+        if (feature < depth) {
+#pragma unroll
+            for (int pass = 0; pass < TILE_ROWS; pass += THREADS / TILE_DEPTH) {
+                const unsigned r = pass + threadIdx.x / TILE_DEPTH;
+                const index_t row = smaller(first_row + r, n_rows - 1);
+                inputs[feature][r / N].at[r % N] = Z[row * n_features + first + feature];
+            }
+        }
+#pragma unroll 1
+        for (int k = warp; k < depth; k += WARPS) {
+            Pack<T> w;
+#pragma unroll
+            for (int c = 0; c < N; ++c)
+                w.at[c] = W[(first + k) * n_nodes +
+                            smaller(first_node + lane + c * WARP, n_nodes - 1)];
+            weights[k][lane] = w;
+        }
+        __syncthreads();
+
+#pragma unroll 1
+        for (int k = 0; k < depth; ++k) {
+            const Pack<T> w = weights[k][lane];
+#pragma unroll
+            for (int p = 0; p < THREAD_ROWS / N; ++p) {
+                const Pack<T> z = inputs[k][warp * (THREAD_ROWS / N) + p];  // a broadcast
+#pragma unroll
+                for (int i = 0; i < N; ++i)
+#pragma unroll
+                    for (int c = 0; c < N; ++c) {
+                        const T difference = z.at[i] - w.at[c];
+                        x[p * N + i][c] += G == RBF ? difference * difference : z.at[i] * w.at[c];
+                    }
+            }
+        }
+    }
+}

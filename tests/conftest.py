@@ -1,0 +1,53 @@
+"""Fixtures that put a test on each device. ``pytest -m gpu`` selects those on a real GPU."""
+
+from importlib import import_module
+
+import pytest
+
+from gpuelm.backend import cuda as cuda_backend
+from gpuelm.backend.errors import CudaUnavailableError
+from gpuelm.backend.portable import Backend
+from tests.harness.tools import require_emulator, require_module
+
+REAL = pytest.param("real", marks=pytest.mark.gpu)
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """The stand-in in place of CuPy. Yields its counters, with the module as ``.cupy``."""
+    require_emulator()
+    monkeypatch.setenv("GPUELM_REQUIRE_CUDA", "1")
+    with import_module("tests.harness.standin").installed() as counters:
+        yield counters
+
+
+def _cupy(request):
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated").cupy
+    try:
+        cuda_backend.device_count()
+    except CudaUnavailableError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    request.getfixturevalue("monkeypatch").setenv("GPUELM_REQUIRE_CUDA", "1")
+    return import_module("cupy")
+
+
+@pytest.fixture(params=["emulated", REAL])
+def cuda(request):
+    """The CuPy in force, with every fallback turned into an error."""
+    return _cupy(request)
+
+
+@pytest.fixture(params=["numpy", "strict", "emulated", REAL])
+def backend(request):
+    """Each backend in turn, made active."""
+    if request.param == "numpy":
+        chosen = import_module("gpuelm.backend.cpu").CPU
+    elif request.param == "strict":
+        strict = require_module("array_api_strict")
+        chosen = Backend(strict, strict.Device("device1"))
+    else:
+        _cupy(request)
+        chosen = cuda_backend.get_backend(0)
+    with chosen.active():
+        yield chosen

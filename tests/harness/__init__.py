@@ -1,0 +1,1 @@
+"""What proves the CUDA path without a GPU: NVRTC, an emulator, and a stand-in for CuPy."""
