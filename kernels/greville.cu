@@ -14,9 +14,10 @@ greville_update(T* __restrict__ residual, index_t residual_stride, T* __restrict
                 double* __restrict__ partial, const T* __restrict__ q, const double* __restrict__ t,
                 double epsilon, index_t n_outputs, index_t n_rows, index_t length) {
     double training = 0, left_out = 0;
+#pragma unroll 1
     for (index_t i = index_t(blockIdx.x) * THREADS + threadIdx.x; i < length;
          i += index_t(gridDim.x) * THREADS) {
-        const T entry = q[i];
+        const T entry = q[i], before = i < n_rows ? leverage[i] : 0;
         double square = 0;
 #pragma unroll 4
         for (index_t o = 0; o < n_outputs; ++o) {
@@ -25,7 +26,7 @@ greville_update(T* __restrict__ residual, index_t residual_stride, T* __restrict
             square += double(rest) * rest;
         }
         if (i >= n_rows) continue;
-        const T raised = leverage[i] + entry * entry;
+        const T raised = before + entry * entry;
         leverage[i] = raised;
         const double slack = 1 - double(raised) < epsilon ? epsilon : 1 - double(raised);
         training += square;

@@ -35,33 +35,41 @@ sweep(double* __restrict__ partial, T* __restrict__ U, index_t u_stride, const T
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c)
         v[c] = c * WARP < left ? V[k * n_columns + first + c * WARP] : 0;
+    const T factor = scale[k];
     double squares = 0;
 
     int half = 0;
 #pragma unroll 1
     for (index_t row = index_t(blockIdx.y) * ROWS; row < n_rows;
          row += index_t(gridDim.y) * ROWS, half ^= 1) {
+        // All of an iteration's loads come first, so it waits for memory once. Lane r looks after
+        // row r. Rows past the end repeat the last one, with weight zero.
         const int rows = int(smaller<index_t>(ROWS, n_rows - row));
+        const bool owns_row = warp == 0 && lane < rows;
+        const T old = owns_row ? U[row + lane] : 0;
+        const T weight = lane >= rows ? 0 : mask ? mask[row + lane] : 1;
         T a[ROWS][COLUMNS];
 #pragma unroll
-        for (int r = 0; r < ROWS; ++r) {
-            const T* from = A + (row + r) * a_stride + first;
+        for (int c = 0; c < COLUMNS; ++c)
 #pragma unroll
-            for (int c = 0; c < COLUMNS; ++c)
-                a[r][c] = r < rows && c * WARP < left ? from[c * WARP] : 0;
-        }
-        Pack<T, ROWS> u;
+            for (int r = 0; r < ROWS; ++r) {
+                const T* from = A + (row + smaller(r, rows - 1)) * a_stride + first;
+                a[r][c] = c * WARP < left ? from[c * WARP] : 0;
+            }
+
+        T mine = 0;
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            T dot = threadIdx.x == 0 && r < rows ? -scale[k] * U[row + r] : 0;
+            T dot = 0;
 #pragma unroll
             for (int c = 0; c < COLUMNS; ++c) dot += a[r][c] * v[c];
-            u.at[r] = warp_sum(dot);
+            dot = warp_sum(dot);
+            if (lane == r) mine = dot;
         }
-        if (lane == 0) of_warp[half][warp] = u;
+        if (lane < ROWS) of_warp[half][warp].at[lane] = weight * (mine - factor * old);
         __syncthreads();
 
-        u = of_warp[half][0];
+        Pack<T, ROWS> u = of_warp[half][0];
 #pragma unroll 1
         for (int other = 1; other < warps; ++other) {
             const Pack<T, ROWS> share = of_warp[half][other];
@@ -70,14 +78,13 @@ sweep(double* __restrict__ partial, T* __restrict__ U, index_t u_stride, const T
         }
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            if (r >= rows) continue;
-            if (mask) u.at[r] *= mask[row + r];
 #pragma unroll
             for (int c = 0; c < COLUMNS; ++c) sums[c] += u.at[r] * a[r][c];
-            if (threadIdx.x == 0) {
-                U[row + r] = u.at[r];
-                squares += double(u.at[r]) * u.at[r];
-            }
+            if (lane == r) mine = u.at[r];
+        }
+        if (owns_row) {
+            U[row + lane] = mine;
+            squares += double(mine) * mine;
         }
     }
 
@@ -85,7 +92,9 @@ sweep(double* __restrict__ partial, T* __restrict__ U, index_t u_stride, const T
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c)
         if (c * WARP < left) partial[first + c * WARP] = sums[c];
-    if (threadIdx.x == 0) partial[n_columns] = squares;
+    if (warp != 0) return;
+    squares = warp_sum(squares);
+    if (lane == 0) partial[n_columns] = squares;
 }
 
 // For k = blockIdx.y, with g = sqrt(swept[k, n_columns]):

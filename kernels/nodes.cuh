@@ -3,10 +3,22 @@
 
 enum Activation { SIGMOID, RBF, TANH, RELU, SINE };
 
-// sin() keeps a table for huge arguments in local memory, and sinpi() needs none. The product
+// sin() keeps a table for huge arguments in local memory. Counting in half turns needs none, and
 // adds one rounding error to an argument that already has several.
 __device__ __forceinline__ float sine(float z) { return sinpif(z * 0.318309886183790672f); }
-__device__ __forceinline__ double sine(double z) { return sinpi(z * 0.318309886183790672); }
+
+// sinpi() would spill registers, so this sums Taylor's series on [-pi/2, pi/2], to below 1e-17.
+__device__ __forceinline__ double sine(double z) {
+    const double turns = __dmul_rn(z, 0.318309886183790672), whole = rint(turns);
+    const double x = (turns - whole) * 3.14159265358979324;
+    double series = 0, coefficient = 1 / 51090942171709440000.0;  // 1 / 21!
+#pragma unroll
+    for (int power = 21; power > 0; power -= 2) {
+        series = coefficient - x * x * series;
+        coefficient = power > 3 ? coefficient * (power * (power - 1)) : 1;
+    }
+    return (whole == 2 * rint(0.5 * whole) ? x : -x) * series;
+}
 
 // What node_output needs of a node: its bias, or -1 / width² for RBF.
 template <Activation G, typename T>

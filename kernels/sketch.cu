@@ -22,8 +22,8 @@ sketch(T* __restrict__ S, index_t s_stride, const T* __restrict__ A, index_t a_s
             T sums[BATCH];
 #pragma unroll
             for (int b = 0; b < BATCH; ++b) {
-                const index_t j = first + b * WARP;
-                sums[b] = j < n_columns ? target[j] + sign * source[j] : 0;
+                const index_t j = first + b * WARP < n_columns ? first + b * WARP : first;
+                sums[b] = target[j] + sign * source[j];
             }
 #pragma unroll
             for (int b = 0; b < BATCH; ++b)

@@ -21,25 +21,31 @@ def emulated(monkeypatch):
         yield counters
 
 
-def _cupy(request):
-    if request.param == "emulated":
-        return request.getfixturevalue("emulated").cupy
-    try:
-        cuda_backend.device_count()
-    except CudaUnavailableError as error:
-        pytest.skip(f"needs a GPU: {error}")
-    request.getfixturevalue("monkeypatch").setenv("GPUELM_REQUIRE_CUDA", "1")
-    return import_module("cupy")
+@pytest.fixture
+def use_cupy(request, monkeypatch):
+    """``use_cupy("emulated")`` or ``use_cupy("real")`` puts that CuPy in force and returns it."""
+
+    def use(which):
+        if which == "emulated":
+            return request.getfixturevalue("emulated").cupy
+        try:
+            cuda_backend.device_count()
+        except CudaUnavailableError as error:
+            pytest.skip(f"needs a GPU: {error}")
+        monkeypatch.setenv("GPUELM_REQUIRE_CUDA", "1")
+        return import_module("cupy")
+
+    return use
 
 
 @pytest.fixture(params=["emulated", REAL])
-def cuda(request):
+def cuda(request, use_cupy):
     """The CuPy in force, with every fallback turned into an error."""
-    return _cupy(request)
+    return use_cupy(request.param)
 
 
 @pytest.fixture(params=["numpy", "strict", "emulated", REAL])
-def backend(request):
+def backend(request, use_cupy):
     """Each backend in turn, made active."""
     if request.param == "numpy":
         chosen = import_module("gpuelm.backend.cpu").CPU
@@ -47,7 +53,7 @@ def backend(request):
         strict = require_module("array_api_strict")
         chosen = Backend(strict, strict.Device("device1"))
     else:
-        _cupy(request)
+        use_cupy(request.param)
         chosen = cuda_backend.get_backend(0)
     with chosen.active():
         yield chosen

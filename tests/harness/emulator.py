@@ -33,6 +33,7 @@ _OUTCOMES = {
 }
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 _GUARD, _MARGIN, _POISON = 1 << 20, 256, 0xFF
+_HUGE_STRIDE = 1 << 30  # such views of sparse memory, which test 64-bit offsets, are not copied
 
 _lock = threading.Lock()
 _reverse = False
@@ -161,7 +162,9 @@ class Kernel:
             values, written = [], {}
             for i, (role, dtype) in enumerate(self._parameters):
                 value = arguments[i]
-                if isinstance(value, np.ndarray):
+                if isinstance(value, np.ndarray) and max(value.strides, default=0) >= _HUGE_STRIDE:
+                    value = value.ctypes.data
+                elif isinstance(value, np.ndarray):
                     guarded = _Guarded(i, value)
                     value = guarded.address
                     if role == "w":

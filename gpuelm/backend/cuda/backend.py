@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.cuda.dense import DenseBackend
-from gpuelm.backend.cuda.launchers import MAX_GRID_YZ, MAX_OUTPUTS, Launchers, sweep_columns
+from gpuelm.backend.cuda.launchers import (
+    MAX_GRID_YZ,
+    MAX_NODES,
+    MAX_OUTPUTS,
+    Launchers,
+    sweep_columns,
+)
 from gpuelm.backend.cuda.layout import is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
 from gpuelm.backend.nodes import Array
@@ -36,7 +42,8 @@ class CudaBackend(DenseBackend):
 
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
         dtype = nodes.bias.dtype.name
-        if products.size and self._passes("activate", dtype, nodes.activation):
+        fits = products.size > 0 and nodes.size <= MAX_NODES
+        if fits and self._passes("activate", dtype, nodes.activation):
             out = self._cupy.ascontiguousarray(products, dtype=dtype)
             self._kernels.activate(None, nodes, squares, out, None)
             return out
@@ -45,7 +52,8 @@ class CudaBackend(DenseBackend):
     def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
         dtype, is_narrow = nodes.bias.dtype.name, Z.shape[1] <= NARROW
         operation = "features" if is_narrow else "activate"
-        if not (is_writable_as(dtype, out) and self._passes(operation, dtype, nodes.activation)):
+        fits = is_writable_as(dtype, out) and nodes.size <= MAX_NODES
+        if not (fits and self._passes(operation, dtype, nodes.activation)):
             super().features(Z, nodes, out, shift)
         elif is_narrow:
             self._kernels.features(Z, nodes, out, shift)

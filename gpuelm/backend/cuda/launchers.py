@@ -19,6 +19,7 @@ MAX_OUTPUTS = 4
 SWEEP_THREADS = 512
 
 MAX_GRID_YZ = 65_535
+MAX_NODES = 64 * MAX_GRID_YZ  # the narrowest tile has 64
 #: The shortest stretch of a vector that is worth a block of ``project``.
 SPAN = 4096
 #: The most partial sums that a second stage is given for one result.
@@ -38,7 +39,7 @@ class Launchers:
     """The kernels of one GPU, each compiled when it is first launched."""
 
     def __init__(self, cupy: Any, index: int) -> None:
-        self._cupy, self._index = cupy, index
+        self._cupy, self.index = cupy, index
         self._functions: dict[str, Any] = {}
         self._processors = int(cupy.cuda.Device(index).attributes["MultiProcessorCount"])
         # Grid-stride loops get enough blocks for many waves, so that the last one costs little.
@@ -48,8 +49,6 @@ class Launchers:
         self, instance: str, grid: tuple[int, ...], *arguments: Any, threads: int = THREADS
     ) -> None:
         """Launch an instance. A Python int is passed as ``index_t``, and a float as ``double``."""
-        if self._cupy.cuda.runtime.getDevice() != self._index:
-            raise RuntimeError(f"GPU {self._index} is not current: use backend.active().")
         if instance not in self._functions:
             code = sources.source(sources.INSTANCES[instance])
             module = self._cupy.RawModule(code=code, name_expressions=[instance])
@@ -57,10 +56,12 @@ class Launchers:
         self._functions[instance](grid, (threads,), arguments)
 
     def _expect(self, array: Array, shape: tuple[int, ...]) -> None:
+        if self._cupy.cuda.runtime.getDevice() != self.index:
+            raise RuntimeError(f"GPU {self.index} is not current: use backend.active().")
         if array.shape != shape:
             raise ValueError(f"Expected an array of shape {shape}, not {array.shape}.")
-        if not isinstance(array, self._cupy.ndarray) or array.device.id != self._index:
-            raise ValueError(f"Expected an array on GPU {self._index}, not on {array.device}.")
+        if not isinstance(array, self._cupy.ndarray) or array.device.id != self.index:
+            raise ValueError(f"Expected an array on GPU {self.index}, not on {array.device}.")
 
     def _dense(self, array: Array | None, shape: tuple[int, ...], dtype: Any) -> Array:
         """An input as a C-ordered array. None stays None, which is a null pointer."""
@@ -87,9 +88,9 @@ class Launchers:
     def _instance(kernel: str, dtype: Any, *more: object) -> str:
         return f"{kernel}<{', '.join([sources.C_TYPES[dtype.name], *map(str, more)])}>"
 
-    def _tiles(self, row_groups: int, node_groups: int) -> tuple[int, int]:
-        y = min(node_groups, MAX_GRID_YZ)
-        return min(row_groups, _groups(self._blocks, y)), y
+    def _tiles(self, x: int, y: int) -> tuple[int, int]:
+        """The grid for `x` by `y` tiles of a kernel that strides along x."""
+        return min(x, _groups(self._blocks, y)), y
 
     def _sum_parts(self, partial: Array, out: Array) -> None:
         batch, n_parts, n_columns = partial.shape

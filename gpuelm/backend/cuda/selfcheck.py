@@ -106,7 +106,8 @@ class Verdicts:
 
     def _find_fault(self, operation: str, dtype: str, variant: Any) -> str | None:
         try:
-            compare(self._cupy, self._launchers, operation, dtype, variant)
+            with self._cupy.cuda.Device(self._launchers.index):
+                compare(self._cupy, self._launchers, operation, dtype, variant)
         except MemoryError:  # says nothing about the kernel
             raise
         except Exception as error:

@@ -51,7 +51,7 @@ FUNCTIONS = """
     prod a axis dtype out keepdims
     real val
     repeat a repeats axis
-    reshape a shape
+    reshape a newshape
     roll a shift axis
     round a decimals
     searchsorted a v side sorter
@@ -69,7 +69,7 @@ FUNCTIONS = """
     transpose a axes
     tril m k
     triu m k
-    unique! ar return_index return_inverse return_counts axis equal_nan
+    unique! ar return_index return_inverse return_counts axis * equal_nan
     var a axis dtype out ddof keepdims
     where condition x y
     zeros shape dtype
@@ -96,14 +96,19 @@ def from_table(table, home):
 
 
 def _function(function, parameters, syncs):
+    positional = parameters.index("*") if "*" in parameters else len(parameters)
+    parameters = [name for name in parameters if name != "*"]
+
     def call(*args, **kwargs):
-        if len(args) > len(parameters) or not kwargs.keys() <= set(parameters[len(args) :]):
+        if len(args) > positional or not kwargs.keys() <= set(parameters[len(args) :]):
             raise TypeError(f"{function.__name__} takes {parameters}")
         tally().syncs += syncs
         return compute(function, *args, **kwargs)
 
-    kind = Parameter.POSITIONAL_OR_KEYWORD
-    call.__signature__ = Signature([Parameter(name, kind) for name in parameters])
+    call.__signature__ = Signature(
+        [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in parameters[:positional]]
+        + [Parameter(name, Parameter.KEYWORD_ONLY) for name in parameters[positional:]]
+    )
     return call
 
 
