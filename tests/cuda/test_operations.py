@@ -376,6 +376,12 @@ def test_syrk_takes_a_range_of_columns(gpu, dtype, draw, shape, outer):
     assert_close(gpu.xp.tril(out), np.tril(before + A @ A.T), dtype)
 
 
+def test_syrk_of_a_tall_block(gpu, dtype, draw):
+    A, out = draw(5000, 3), gpu.zeros((3, 3), dtype)
+    gpu.syrk(gpu.upload(A, dtype), out)
+    assert_close(gpu.xp.tril(out), np.tril(A.T @ A), dtype)
+
+
 def test_cholesky_reads_the_lower_triangle_of_a_corner(gpu, dtype, draw):
     root, diagonal = draw(9, 30), np.arange(8.0)
     stored = np.tril(root @ root.T) + np.triu(draw(9, 9), 1)

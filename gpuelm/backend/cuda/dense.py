@@ -11,6 +11,10 @@ from gpuelm.backend.cuda.transfer import Uploader
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 
+# cuBLAS may add a whole block's rows into one float32 accumulator, whose error grows with their
+# number. Shorter runs, added up afterwards, keep it near that of a CPU's blocked sum.
+_FLOAT32_RUN = 2048
+
 
 def _namespace(cupy: Any) -> ModuleType:
     """``array_api_compat.cupy``, but for its ``clip``, whose boolean masks wait for the device."""
@@ -63,10 +67,11 @@ class DenseBackend(Backend):
         if A.size == 0:
             return
         # CuPy's wrapper is silently wrong for some strided operands, and right for C-ordered ones.
-        total = self.contiguous(out)
-        self._cublas.syrk(
-            "N" if outer else "T", self.contiguous(A), out=total, alpha=1.0, beta=1.0, lower=True
-        )
+        total, trans = self.contiguous(out), "N" if outer else "T"
+        step = len(A) if outer or A.dtype != np.float32 else _FLOAT32_RUN
+        for start in range(0, len(A), step):
+            rows = self.contiguous(A[start : start + step])
+            self._cublas.syrk(trans, rows, out=total, alpha=1.0, beta=1.0, lower=True)
         if total is not out:
             out[...] = total
 
