@@ -1,3 +1,17 @@
 """Fast extreme learning machines on NumPy and CUDA."""
 
+from gpuelm import hidden, linalg
+from gpuelm.backend.errors import DeviceFallbackWarning
+from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
+from gpuelm.estimators.hidden_layer import HiddenLayer
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "DeviceFallbackWarning",
+    "ELMClassifier",
+    "ELMRegressor",
+    "HiddenLayer",
+    "hidden",
+    "linalg",
+]

@@ -1,0 +1,62 @@
+"""Checks of scalar arguments, with errors that list what is accepted."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+
+def _among(value: Any, options: tuple[Any, ...]) -> bool:
+    value = value.item() if isinstance(value, np.generic) else value
+    return any(type(value) is type(option) and value == option for option in options)
+
+
+def _listing(words: list[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} or {words[-1]}"
+
+
+def check_choice(name: str, value: Any, options: tuple[Any, ...]) -> Any:
+    if not _among(value, options):
+        raise ValueError(f"{name} must be {_listing(list(map(repr, options)))}, not {value!r}.")
+    return options[options.index(value)]
+
+
+def check_number(
+    name: str,
+    value: Any,
+    *,
+    low: float,
+    high: float = math.inf,
+    strict: bool = False,
+    integer: bool = False,
+    other: tuple[Any, ...] = (),
+) -> Any:
+    """Return a finite int or float from `low` (excluded if `strict`) to `high`, or one of `other`."""
+    if _among(value, other):
+        return other[other.index(value)]
+    if isinstance(value, Integral if integer else Real) and not isinstance(value, bool):
+        number = int(value) if isinstance(value, Integral) and integer else float(value)
+        if math.isfinite(number) and low <= number <= high and not (strict and number == low):
+            return number
+    wanted = (
+        f"{'an integer' if integer else 'a number'} {'above' if strict else 'of at least'} {low}"
+    )
+    if high < math.inf:
+        wanted += f" and at most {high}"
+    raise ValueError(f"{name} must be {_listing([*map(repr, other), wanted])}, not {value!r}.")
+
+
+def make_generator(random_state: Any) -> np.random.Generator:
+    """A generator of our own. A given one, or NumPy's global state for None, supplies its seed."""
+    if isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state.integers(2**63))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(check_random_state(random_state).randint(2**31, size=2))
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return np.random.default_rng(int(random_state))
+    raise ValueError(
+        "random_state must be None, an integer of at least 0, a RandomState or a Generator, "
+        f"not {random_state!r}."
+    )

@@ -1,0 +1,110 @@
+"""A report of the devices, and a test of each against float64 NumPy."""
+
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy
+import sklearn
+from scipy.spatial.distance import cdist
+from scipy.special import expit
+from threadpoolctl import threadpool_info
+
+import gpuelm
+from gpuelm.backend import cuda
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, cuda_is_required
+from gpuelm.backend.memory import format_bytes
+
+_TOLERANCES = {"float32": 2e-3, "float64": 1e-8}
+_ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
+_ALPHA = 0.5
+
+
+def _error(estimator: Any, H: np.ndarray | None, X: np.ndarray, y: np.ndarray) -> float:
+    """How far predictions are from ridge regression on H, or else on the model's own features."""
+    model = estimator.fit(X, y)
+    H = model.hidden_layer_.set_params(device="cpu").transform(X) if H is None else H
+    H = H - H.mean(axis=0)
+    coef = np.linalg.solve(H.T @ H + _ALPHA * np.eye(H.shape[1]), H.T @ y)
+    return float(np.abs(model.predict(X) - H @ coef - y.mean()).max() / y.std())
+
+
+def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]]:
+    rng = np.random.default_rng(0)
+    common = {
+        "alpha": _ALPHA,
+        "dtype": dtype,
+        "device": device,
+        "scaling": None,
+        "direct_links": False,
+    }
+    for n_features in 5, 150:  # narrow and wide inputs take different kernels
+        X = rng.standard_normal((331, n_features)) / np.sqrt(n_features / 5)
+        y = np.sin(X.sum(axis=1))
+        weights, bias = rng.standard_normal((n_features, 37)), rng.standard_normal(37)
+        layers = {
+            name: ({"weights": weights, "bias": bias}, function(X @ weights + bias))
+            for name, function in _ADDITIVE.items()
+        }
+        layers["rbf"] = {"centers": X[:37], "widths": 2.0}, np.exp(-(cdist(X, X[:37]) ** 2) / 4)
+        for activation, (init, H) in layers.items():
+            model = gpuelm.ELMRegressor(activation=activation, init=init, solver="direct", **common)
+            yield f"{activation} nodes, {n_features} inputs", partial(_error, model, H, X, y)
+    init, H = layers["sigmoid"]
+    solvers: dict[str, Any] = {
+        "svd": {"rank": None},
+        "lanczos": {"rank": None},
+        "sketch": {"tol": 1e-20},
+    }
+    for solver, options in solvers.items():
+        model = gpuelm.ELMRegressor(init=init, solver=solver, **options, **common)
+        yield f"{solver} solver", partial(_error, model, H, X, y)
+
+
+def _test_device(device: str) -> bool:
+    passed = True
+    for dtype, tolerance in _TOLERANCES.items():
+        errors = []
+        for name, trial in _trials(device, dtype):
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("error", DeviceFallbackWarning)
+                    errors.append(trial())
+                problem = None if errors[-1] <= tolerance else f"off by {errors[-1]:.1e}"
+            except (
+                Exception
+            ) as error:  # whatever a broken installation raises belongs in the report
+                problem = f"{type(error).__name__}: {error}"
+            if problem:
+                passed = False
+                print(f"  {dtype}, {name}: FAILED, {problem}")
+        largest = max(errors, default=np.nan)
+        print(f"  {dtype}: {len(errors)} fits, largest error {largest:.1e} (limit {tolerance:.0e})")
+    print(f"  {device} {'passed' if passed else 'FAILED'}")
+    return passed
+
+
+def run_check() -> int:
+    """Print the report. Return 0 if every device that was found passed."""
+    print(
+        f"gpuelm {gpuelm.__version__}, Python {platform.python_version()}, NumPy {np.__version__}, "
+        f"SciPy {scipy.__version__}, scikit-learn {sklearn.__version__}"
+    )
+    libraries = {info["internal_api"] for info in threadpool_info() if info["user_api"] == "blas"}
+    print(
+        f"cpu: {platform.machine()}, {CPU.workers()} thread(s), "
+        f"{format_bytes(CPU.available_memory())} free, BLAS {', '.join(sorted(libraries)) or 'unknown'}"
+    )
+    passed = _test_device("cpu")
+    try:
+        for index in range(cuda.device_count()):
+            print(f"cuda:{index}: {cuda.describe(index)}")
+            passed &= _test_device(f"cuda:{index}")
+    except CudaUnavailableError as error:
+        print(f"cuda: not usable. {error}")
+        passed &= not cuda_is_required()
+    return 0 if passed else 1

@@ -1,0 +1,60 @@
+"""The progress bar."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+_AUTO_DELAY = 2.0  # seconds
+
+
+def _is_watched() -> bool:
+    """Whether output goes to a terminal or a notebook."""
+    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+
+
+class Progress:
+    """One bar for a whole fit, restarted at each stage. Any thread may advance it."""
+
+    def __init__(self, verbose: bool | str = False) -> None:
+        self._enabled = _is_watched() if verbose == "auto" else bool(verbose)
+        self._due = time.monotonic() + (_AUTO_DELAY if verbose == "auto" else 0.0)
+        self._lock = threading.Lock()
+        self._bar: Any = None
+        self._stage: tuple[str, int | None, str] = ("", None, "")
+        self._done = 0
+
+    def stage(self, name: str, total: int | None = None, unit: str = "rows") -> None:
+        self.close()
+        self._stage, self._done = (name, total, unit), 0
+        self.advance(0, unit)
+
+    def advance(self, count: int, unit: str = "rows") -> None:
+        """Count work done, if the current stage is measured in this unit."""
+        if not self._enabled:
+            return
+        name, total, stage_unit = self._stage
+        with self._lock:
+            self._done += count if unit == stage_unit else 0
+            if self._bar is not None:
+                self._bar.update(self._done - self._bar.n)
+            elif time.monotonic() >= self._due:
+                from tqdm.auto import tqdm
+
+                self._bar = tqdm(
+                    desc=name, total=total, initial=self._done, unit=f" {stage_unit}", leave=False
+                )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+SILENT = Progress()

@@ -1,0 +1,119 @@
+"""Feature maps on the CPU: one product and a few in-place passes over a tile that stays in cache.
+
+Every node becomes ``gain * g([z, ‖z‖², 1] @ matrix) + offset``, so the product also adds the bias
+and forms an RBF's exponent.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.threads import stop_if_abandoned
+
+_TILE_BYTES = 1 << 19
+# exp is slow where its result is subnormal, so its argument stays within these bounds.
+_EXPONENT_LIMIT = {"float32": 80.0, "float64": 700.0}
+
+
+@dataclass(frozen=True, eq=False)
+class AffineNodes:
+    """Nodes as one matrix. A sigmoid's is halved, as ``sigmoid(z) = tanh(z / 2) / 2 + 1 / 2``."""
+
+    activation: str
+    matrix: np.ndarray
+
+
+def load(nodes: Nodes, dtype: str) -> AffineNodes:
+    if nodes.activation == "rbf":
+        minus_one = -np.ones_like(nodes.bias)
+        rows = [2 * nodes.weights, minus_one, -np.sum(nodes.weights**2, axis=0)]
+        matrix = np.vstack(rows) / nodes.bias**2
+    else:
+        matrix = np.vstack([nodes.weights, nodes.bias], dtype=dtype)
+        if nodes.activation == "sigmoid":
+            matrix *= 0.5
+    return AffineNodes(nodes.activation, matrix.astype(dtype, copy=False))
+
+
+def _apply(activation: str, tile: np.ndarray) -> None:
+    """Apply g in place."""
+    if activation == "rbf":
+        np.exp(np.clip(tile, -_EXPONENT_LIMIT[tile.dtype.name], 0, out=tile), out=tile)
+    elif activation == "relu":
+        np.clip(tile, 0, np.inf, out=tile)
+    elif activation == "sine":
+        np.sin(tile, out=tile)
+    else:
+        np.tanh(tile, out=tile)
+
+
+def _exact(activation: str, tile: np.ndarray, out: np.ndarray) -> None:
+    """``out <- nodes`` to full relative accuracy, which the tanh form lacks in a sigmoid's tail."""
+    if activation == "sigmoid":
+        tile *= -2
+        with np.errstate(over="ignore"):
+            np.exp(tile, out=tile)
+        tile += 1
+        np.reciprocal(tile, out=out)
+    else:
+        _apply(activation, tile)
+        out[...] = tile
+
+
+def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield the arguments of g, tile by tile, in one buffer."""
+    (n_rows, n_features), (depth, n_nodes) = Z.shape, nodes.matrix.shape
+    # BLAS repacks the matrix for every product, so a deep one needs taller tiles to pay for that.
+    step = max(_TILE_BYTES // (n_nodes * Z.itemsize), min(2 * depth, 1024), 16)
+    step = max(1, min(step, n_rows))
+    inputs = np.ones((step, depth), Z.dtype)
+    buffer = np.empty((step, n_nodes), Z.dtype)
+    for start in range(0, n_rows, step):
+        stop_if_abandoned()
+        z = Z[start : start + step]
+        inputs[: len(z), :n_features] = z
+        if nodes.activation == "rbf":
+            inputs[: len(z), n_features] = np.einsum("ij,ij->i", z, z)
+        tile = np.matmul(inputs[: len(z)], nodes.matrix, out=buffer[: len(z)])
+        yield slice(start, start + len(z)), tile
+
+
+def activate(products: np.ndarray, nodes: AffineNodes, squares: np.ndarray | None) -> np.ndarray:
+    """The nodes' outputs from ``Z @ weights``, in place."""
+    if nodes.activation == "rbf":
+        assert squares is not None
+        products *= -2
+        products += squares[:, None]
+        products *= nodes.matrix[-2]
+    elif nodes.activation == "sigmoid":
+        products *= 0.5
+    products += nodes.matrix[-1]
+    _exact(nodes.activation, products, products)
+    return products
+
+
+def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarray | None) -> None:
+    halve = nodes.activation == "sigmoid"
+    if shift is not None and halve:
+        shift = shift - 0.5
+    for rows, tile in _products(Z, nodes):
+        if shift is None:
+            _exact(nodes.activation, tile, out[rows])
+            continue
+        _apply(nodes.activation, tile)
+        if halve:
+            tile *= 0.5
+        np.subtract(tile, shift, out=out[rows])
+
+
+def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
+    result = np.empty((len(Z), len(coef)), Z.dtype)
+    for rows, tile in _products(Z, nodes):
+        _apply(nodes.activation, tile)
+        np.matmul(tile, coef.T, out=result[rows])
+    if nodes.activation == "sigmoid":
+        result += coef.sum(axis=1, dtype=np.float64).astype(Z.dtype)
+        result *= 0.5
+    return result

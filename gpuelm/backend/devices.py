@@ -1,0 +1,132 @@
+"""Where an array lives, and which device a job runs on."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_array_api_obj
+
+from gpuelm.backend import cuda
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, cuda_is_required
+from gpuelm.backend.memory import Budget
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+
+# With fewer floating-point operations than this a CPU is done before CUDA has started.
+_WORTH_A_GPU = 5e10
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+@dataclass(frozen=True)
+class Home:
+    """The backend that holds a caller's array, and the way back to that kind of array."""
+
+    backend: Backend = CPU
+    restore: Callable[[Array], Any] = lambda array: array
+
+    def deliver(self, array: Array, source: Backend = CPU) -> Any:
+        """Return an array of the backend `source` as the caller's kind of array."""
+        with self.backend.active():
+            return self.restore(move(array, source, self.backend))
+
+
+HOST = Home()
+
+
+@cache
+def _portable(xp: Any, where: Any) -> Backend:
+    return Backend(xp, where)
+
+
+def is_foreign(array: Any) -> bool:
+    """Whether this is an in-memory array of a library other than NumPy."""
+    if isinstance(array, np.ndarray | np.generic) or not hasattr(array, "__dlpack_device__"):
+        return False
+    return cuda.is_native(array) or is_array_api_obj(array) or _on_gpu(array)
+
+
+def _on_gpu(array: Any) -> bool:
+    return array.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def locate(array: Any) -> tuple[Array, Home]:
+    """Return a foreign array as one that a backend computes with, without a copy, and its home."""
+    if cuda.is_native(array):
+        backend, native = cuda.adopt(array)
+        return native, Home(backend)
+    if hasattr(array, "detach"):  # a tensor that records gradients cannot be exported
+        array = array.detach()
+    if _on_gpu(array):
+        backend, native = cuda.adopt(array)
+        if not is_array_api_obj(array):
+            return native, Home(backend)
+        return native, Home(backend, array_namespace(array).from_dlpack)
+    xp, where = array_namespace(array), device(array)
+    try:
+        return np.asarray(array), Home(CPU, lambda result: xp.asarray(result, device=where))
+    except (RuntimeError, TypeError, ValueError):  # it lives on a device of its own library
+        return array, Home(_portable(xp, where))
+
+
+def to_numpy(array: Any) -> Any:
+    """Return a foreign array on the host, and anything else as it is."""
+    if not is_foreign(array):
+        return array
+    native, home = locate(array)
+    with home.backend.active():
+        return home.backend.to_host(native)
+
+
+def move(array: Array, source: Backend, target: Backend) -> Array:
+    """Return an array of `source` on `target`, which must be active."""
+    if source is target:
+        return array
+    with source.active():
+        array = source.to_host(array)
+    return target.upload(array)
+
+
+def check_device(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or like 'cuda:1', not {name!r}.")
+    return name
+
+
+def choose_backend(name: str, home: Backend, flops: float, *, warn: bool = True) -> Backend:
+    """Resolve a ``device`` parameter for a job of `flops` operations on data that `home` holds."""
+    if name == "cpu":
+        return CPU
+    if name == "auto" and (home is not CPU or flops < _WORTH_A_GPU):
+        return home
+    if check_device(name) == "cuda" and home.name != "cpu":
+        return home
+    try:
+        count = cuda.device_count()
+        index = int(name[5:]) if ":" in name else cuda.current_device()
+        if index >= count:
+            raise ValueError(
+                f"device={name!r} does not exist: this machine has {count} GPU(s), numbered "
+                f"from 0. Use 'cuda', or an index below {count}."
+            )
+        return cuda.get_backend(index)
+    except CudaUnavailableError as error:
+        if name != "auto" and cuda_is_required():
+            raise
+        if name != "auto" and warn:
+            message = f"device={name!r} is not usable, so the CPU does the work. {error}"
+            warnings.warn(message, DeviceFallbackWarning, stacklevel=2)
+        return CPU
+
+
+def make_budget(limit: int | None, backend: Backend) -> Budget:
+    """Resolve ``memory_limit``. None takes half of the host's free memory, or most of a GPU's."""
+    available = backend.available_memory()
+    if limit is not None:
+        return Budget(min(limit, available), min(limit, available))
+    limit = int(available * (0.5 if backend.name == "cpu" else 0.8))
+    return Budget(limit, min(limit, backend.cache_bytes))

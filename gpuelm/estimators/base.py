@@ -1,0 +1,129 @@
+"""What every estimator shares: its one state attribute, and mapping new rows through a layer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from gpuelm.backend.devices import choose_backend
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.estimators.inputs import Table, check_table, is_dask
+from gpuelm.estimators.settings import read_resources
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.mapping import map_rows
+from gpuelm.linalg.costs import ENTRY_FLOPS
+from gpuelm.rows.source import Rows, read_size
+
+
+class LayerEstimator(BaseEstimator):
+    """Fitted attributes are properties of ``_state``, so that a failed fit changes none of them."""
+
+    _state: Any
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fitted(self) -> Any:
+        try:
+            return self._state
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            ) from None
+
+    def _layer(self) -> Layer:
+        raise NotImplementedError
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted().schema.n_features
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self._fitted().schema.names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
+        return names
+
+    @property
+    def init_(self) -> str:
+        return self._layer().init
+
+    @property
+    def gain_(self) -> float:
+        return self._layer().gain
+
+    @property
+    def direct_links_(self) -> bool:
+        return self._layer().direct_links
+
+    @property
+    def dtype_(self) -> str:
+        return self._layer().dtype
+
+    def _check_columns(self, X: Any) -> Table:
+        """Check that X has the columns of the training data, by name and by number."""
+        schema = self._fitted().schema
+        if hasattr(X, "columns") or schema.names is not None:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        table = check_table(X)
+        if table.X.shape[1] != schema.n_features:
+            raise ValueError(
+                f"X has {table.X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{schema.n_features} features as input."
+            )
+        return table
+
+    def _lazily(self, method: str, X: Any, *args: Any) -> Any:
+        """The lazy result of a method if X is a Dask collection, and otherwise None."""
+        if isinstance(X, np.ndarray) or not is_dask(X):
+            return None
+        from gpuelm.estimators.distributed import map_method
+
+        return map_method(self._portable(), method, X, *args)
+
+    def _portable(self) -> "LayerEstimator":
+        """An estimator that answers as this one does now, and is light to send to workers."""
+        light = object.__new__(type(self))
+        vars(light).update(vars(self))
+        return light
+
+    def _map(
+        self,
+        table: Table,
+        layer: Layer,
+        fitted_on: str,
+        prepare: Callable[[Backend], Callable[[Any], Array]],
+        n_outputs: int,
+        finish: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Any:
+        """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is."""
+        resources, home, X = read_resources(self), table.home, table.X
+        flops = layer.n_nodes * (ENTRY_FLOPS + 2 * X.shape[1])
+        # A fit that fell back to the CPU has said so already.
+        backend = choose_backend(
+            resources.device, home.backend, flops * X.shape[0], warn=fitted_on != "cpu"
+        )
+        with backend.active():
+            result, holder = map_rows(
+                Rows(X, home=home.backend, read_bytes=read_size(resources.memory_limit)),
+                self._state.schema.names,
+                backend,
+                prepare(backend),
+                flops_per_row=flops,
+                row_bytes=layer.on(backend).row_bytes(X) + 32 * n_outputs,
+                memory_limit=resources.memory_limit,
+                finish=finish,
+            )
+        if isinstance(result, np.ndarray) and result.dtype.kind not in "biuf":
+            return result
+        return home.deliver(result, holder)

@@ -1,0 +1,234 @@
+"""``ELMRegressor`` and ``ELMClassifier``."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpuelm.estimators.dataset import read_dataset
+from gpuelm.estimators.online import next_stream, when_resumable
+from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.estimators.settings import read_seed, read_settings
+from gpuelm.estimators.stream import fit_stream
+from gpuelm.estimators.training import train
+
+
+class _ELM(Predictor):
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str | dict[str, Any] = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        alpha: str | float = "auto",
+        rank: str | int | None = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        resumable: bool = False,
+        forgetting: float = 1.0,
+        dtype: str = "auto",
+        device: str = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.activation = activation
+        self.init = init
+        self.gain = gain
+        self.scaling = scaling
+        self.direct_links = direct_links
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.alpha = alpha
+        self.rank = rank
+        self.tol = tol
+        self.max_iter = max_iter
+        self.resumable = resumable
+        self.forgetting = forgetting
+        self.dtype = dtype
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
+
+        X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
+        a memmap, an HDF5 or Zarr array, or a Dask collection. Weights multiply squared errors.
+        """
+        settings = read_settings(self).seeded(read_seed(self))
+        limit = settings.resources.memory_limit
+        dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
+        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
+        self._state = (fit_stream if settings.resumable else train)(
+            source, dataset.schema, settings
+        )
+        return self
+
+    @property
+    def solver_(self) -> str:
+        return self._model().solver
+
+    @property
+    def rank_(self) -> int | None:
+        return self._model().rank
+
+    @property
+    def n_iter_(self) -> int:
+        return self._model().n_iter
+
+    @property
+    def selection_curve_(self) -> dict[str, np.ndarray] | None:
+        return self._model().curve
+
+
+class ELMRegressor(Regressor, _ELM):
+    """An extreme learning machine: a random hidden layer, and one least-squares solve.
+
+    Parameters
+    ----------
+    n_hidden : int
+        The number of hidden nodes, L.
+    activation : {"sigmoid", "rbf", "tanh", "relu", "sine"}, or a tuple that shares the nodes
+    init : {"auto", "normal", "uniform", "pairs", "adaptive"} or dict
+        How nodes are drawn. A dict gives them: ``weights`` (n_features, L) and ``bias``, or
+        ``centers`` (L, n_features) and ``widths``, acting on the scaled inputs.
+    gain : "auto" or float
+        How steep the nodes are. It divides RBF widths.
+    scaling : {"robust", "standard", "minmax", None}
+    direct_links : "auto" or bool
+        Add the scaled inputs, unclipped, as further columns of H.
+    fit_intercept : bool
+        The intercept is never penalised.
+    solver : {"auto", "direct", "svd", "lanczos", "sketch"}
+        "auto" takes the faster of "direct" and "sketch", which both solve the ridge problem.
+    alpha : "auto" or float
+        The ridge, as in scikit-learn's ``Ridge``. "auto" chooses it by leave-one-out error, and
+        means 0 with "svd" and "lanczos".
+    rank : "auto", "gcv", int or None
+        The singular values or Lanczos steps to keep. None is the numerical rank.
+    tol, max_iter : None or number
+        Limits for "sketch" and "lanczos".
+    resumable : bool
+        Let ``fit`` keep what ``partial_fit`` needs to go on.
+    forgetting : float in (0, 1]
+        Each row multiplies the weight of all earlier rows by this.
+    dtype : {"auto", "float32", "float64"}
+        The precision of H. "auto" is float32 where that pays and costs no accuracy.
+    device : "auto", "cpu", "cuda" or like "cuda:1"
+    memory_limit : "auto", bytes, or text such as "2GB"
+        Working memory beyond the inputs, for each device or worker.
+    verbose : "auto" or bool
+        "auto" shows a progress bar on a terminal or in a notebook once a fit passes 2 s.
+    random_state : None, int, RandomState or Generator
+
+    Attributes
+    ----------
+    hidden_layer_ : HiddenLayer
+    coef_, intercept_ : ndarray
+        ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``.
+    alpha_, rank_, n_iter_
+        The ridge, the rank (None for "direct" and "sketch"), and the iterative solvers' passes.
+    selection_curve_ : dict or None
+        The values tried, under "alpha" or "rank", and their mean squared "error".
+    init_, gain_, direct_links_, solver_, dtype_, device_
+        What each "auto" became.
+
+    Examples
+    --------
+    >>> X = np.linspace(-3, 3, 200)[:, None]
+    >>> ELMRegressor(random_state=0).fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(3)
+    array([0.841])
+    """
+
+    @when_resumable
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of any size. The solve waits until an answer is asked for."""
+        self._state = next_stream(self, X, y, sample_weight, classify=False)
+        return self
+
+
+class ELMClassifier(Classifier, _ELM):
+    """An extreme learning machine for binary, multiclass and multilabel targets.
+
+    It fits ±1 targets by least squares and calibrates the outputs into probabilities. The
+    parameters and attributes are those of ``ELMRegressor``, and these.
+
+    Parameters
+    ----------
+    class_weight : None, "balanced" or dict
+        Multiplies each row's weight. For multilabel targets, a dict has the keys 0 and 1, a list
+        gives one for each label, and a row's factors are multiplied.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
+    >>> ELMClassifier(random_state=0).fit(X, y).predict([[8.5]]).tolist()
+    ['high']
+    """
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str | dict[str, Any] = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        alpha: str | float = "auto",
+        rank: str | int | None = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        resumable: bool = False,
+        forgetting: float = 1.0,
+        dtype: str = "auto",
+        device: str = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        super().__init__(
+            n_hidden=n_hidden,
+            activation=activation,
+            init=init,
+            gain=gain,
+            scaling=scaling,
+            direct_links=direct_links,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            alpha=alpha,
+            rank=rank,
+            tol=tol,
+            max_iter=max_iter,
+            resumable=resumable,
+            forgetting=forgetting,
+            dtype=dtype,
+            device=device,
+            memory_limit=memory_limit,
+            verbose=verbose,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    @when_resumable
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of any size. The solve waits until an answer is asked for.
+
+        Classes may first appear in any batch. `classes` announces them earlier.
+        """
+        self._state = next_stream(self, X, y, sample_weight, classify=True, classes=classes)
+        return self

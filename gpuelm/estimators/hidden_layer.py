@@ -1,0 +1,156 @@
+"""``HiddenLayer``: the scaled random feature map as a transformer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import _check_feature_names_in
+
+from gpuelm._checks import check_number
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import choose_backend, make_budget, to_numpy
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.estimators.base import LayerEstimator
+from gpuelm.estimators.dataset import Schema, read_dataset
+from gpuelm.estimators.inputs import check_table, feature_names, is_dask
+from gpuelm.estimators.settings import read_dtype, read_layer, read_resources, read_seed
+from gpuelm.estimators.state import Model
+from gpuelm.estimators.training import less_layer
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.plan import make_layer
+from gpuelm.rows.source import Rows, Source
+from gpuelm.rows.survey import sample_size, survey
+
+# Integer targets with more values than this are taken for quantities, not classes.
+_MOST_CLASSES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLayer:
+    schema: Schema
+    layer: Layer
+    device: str
+
+
+def _are_labels(y: Any) -> bool:
+    values = np.asarray(to_numpy(y))
+    if values.ndim != 1 or values.dtype.kind == "f":
+        return False
+    if values.dtype == object:
+        return not any(isinstance(value, float) for value in values)
+    return values.dtype.kind not in "iu" or len(np.unique(values)) <= _MOST_CLASSES
+
+
+class HiddenLayer(TransformerMixin, LayerEstimator):
+    """An ELM's input scaling and random hidden nodes, without the output weights.
+
+    The parameters are those of ``ELMRegressor``. With ``dtype="auto"`` it computes in float32 if
+    it is fitted on float32, and otherwise in float64. If ``fit`` is given targets, the search and
+    the supervised inits use them: floats as quantities, text and small integers as classes.
+
+    Attributes
+    ----------
+    init_, gain_, direct_links_, dtype_, device_
+        What each ``"auto"`` became.
+
+    Examples
+    --------
+    >>> HiddenLayer(5, random_state=0).fit_transform([[0.0, 1.0], [1.0, 3.0]]).shape
+    (2, 5)
+    """
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str | dict[str, Any] = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        dtype: str = "auto",
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.activation = activation
+        self.init = init
+        self.gain = gain
+        self.scaling = scaling
+        self.direct_links = direct_links
+        self.dtype = dtype
+        self.device = device
+        self.random_state = random_state
+
+    @classmethod
+    def _around(cls, owner: LayerEstimator, schema: Schema, model: Model) -> "HiddenLayer":
+        """The layer of a fitted model, with its owner's parameters."""
+        shared = {
+            name: getattr(owner, name) for name in cls._get_param_names() if name != "n_hidden"
+        }
+        layer = cls(model.layer.n_nodes, **shared)
+        layer._state = FittedLayer(schema, model.layer, model.device)
+        return layer
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _layer(self) -> Layer:
+        return self._fitted().layer
+
+    @property
+    def device_(self) -> str:
+        return self._fitted().device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the scaling and draw the nodes."""
+        spec = read_layer(self, check_number("n_hidden", self.n_hidden, low=1, integer=True))
+        dtype, resources, seed = read_dtype(self), read_resources(self), read_seed(self)
+        if is_dask(X):
+            raise ValueError(
+                "HiddenLayer is not fitted on a Dask collection. Fit it on a sample, or use the "
+                "hidden_layer_ of an estimator; transform does take Dask collections."
+            )
+        if y is None and spec.init == "adaptive":
+            raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
+        names, table = feature_names(X), check_table(X)
+        source: Source = Rows(table.X, home=table.home.backend)
+        if y is not None and (
+            spec.init in ("auto", "pairs", "adaptive") or None in (spec.gain, spec.direct_links)
+        ):
+            source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
+        backend = choose_backend(resources.device, source.home, 0)
+        budget = less_layer(make_budget(None, CPU), source.n_features, spec.n_hidden)
+        surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), names)
+        dtype = table.output_dtype if dtype == "auto" else dtype
+        layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, dtype)
+        schema = Schema(source.n_features, names, Rows.coding)
+        self._state = FittedLayer(schema, layer, backend.name)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""
+        return self._transform(X)
+
+    def _transform(self, X: Any) -> Any:
+        if (lazy := self._lazily("_transform", X)) is not None:
+            return lazy
+        table, layer = self._check_columns(X), self._layer()
+
+        def prepare(backend: Backend) -> Callable[[Any], Array]:
+            return lambda X: backend.cast(layer.on(backend).transform(X), table.output_dtype)
+
+        return self._map(table, layer, self.device_, prepare, layer.n_columns // 2)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the nodes ``hiddenlayer0``, ``hiddenlayer1``, …, and direct links by their input."""
+        layer = self._layer()
+        inputs = _check_feature_names_in(self, input_features)
+        nodes = [f"hiddenlayer{i}" for i in range(layer.n_nodes)]
+        links = [f"hiddenlayer_{name}" for name in inputs] if layer.direct_links else []
+        return np.array(nodes + links, dtype=object)

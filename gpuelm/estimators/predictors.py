@@ -1,0 +1,206 @@
+"""Predictions, probabilities and intervals from a fitted state, however it was trained."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from gpuelm._checks import check_number
+from gpuelm.backend.devices import to_numpy
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.estimators.base import LayerEstimator
+from gpuelm.estimators.calibration import log_probabilities
+from gpuelm.estimators.hidden_layer import HiddenLayer
+from gpuelm.estimators.inputs import Table, is_dask
+from gpuelm.estimators.state import Fitted, Model
+from gpuelm.hidden.layer import Layer
+
+
+def _in_memory(values: Any) -> Any:
+    """Targets, weights or predictions as scikit-learn's metrics take them."""
+    if is_dask(values):
+        return values.compute()
+    return (
+        values[...] if hasattr(values, "attrs") and hasattr(values, "chunks") else to_numpy(values)
+    )
+
+
+class Predictor(LayerEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _model(self) -> Model:
+        return self._fitted().model
+
+    def _layer(self) -> Layer:
+        return self._model().layer
+
+    @property
+    def hidden_layer_(self) -> HiddenLayer:
+        return HiddenLayer._around(self, self._fitted().schema, self._model())
+
+    @property
+    def alpha_(self) -> float:
+        return self._model().alpha
+
+    @property
+    def device_(self) -> str:
+        return self._model().device
+
+    def _portable(self) -> LayerEstimator:
+        light, state = super()._portable(), self._fitted()
+        light._state = Fitted(state.schema, state.model, state.uncertainty)
+        return light
+
+    def _outputs(self, table: Table, finish: Callable[[np.ndarray], np.ndarray] | None) -> Any:
+        """``finish(H @ coef.T + intercept)``, or without `finish` a regressor's predictions."""
+        model, shape = self._model(), self._state.schema.coding.shape
+
+        def prepare(backend: Backend) -> Callable[[Any], Array]:
+            predict = partial(model.layer.on(backend).predict, readout=model.readout(backend))
+            if finish is not None:
+                return predict
+            return lambda X: backend.cast(
+                predict(X) if shape else predict(X)[:, 0], table.output_dtype
+            )
+
+        return self._map(table, model.layer, model.device, prepare, len(model.coef), finish)
+
+
+class Regressor(RegressorMixin, Predictor):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def coef_(self) -> np.ndarray:
+        coef = self._model().coef
+        return coef if self._state.schema.coding.shape else coef[0]
+
+    @property
+    def intercept_(self) -> Any:
+        intercept = self._model().intercept
+        return intercept if self._state.schema.coding.shape else intercept[0]
+
+    def predict(self, X: Any) -> Any:
+        """Predict targets: (n_samples,) or (n_samples, K), as y was."""
+        lazy = self._lazily("predict", X)
+        return self._outputs(self._check_columns(X), None) if lazy is None else lazy
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """Return ``(lower, upper)``, which hold about a share `coverage` of new targets.
+
+        The widths come from out-of-sample errors on the training data, and follow the size of those
+        errors where it varies with the prediction. They hold for rows like the training rows.
+        """
+        if check_number("coverage", coverage, low=0, high=1, strict=True) == 1:
+            raise ValueError("coverage must be below 1: no finite interval holds every target.")
+        bounds = self._bounds(X, float(coverage))
+        return bounds[..., 0], bounds[..., 1]
+
+    def _bounds(self, X: Any, coverage: float) -> Any:
+        if (lazy := self._lazily("_bounds", X, coverage)) is not None:
+            return lazy
+        table, state = self._check_columns(X), self._state
+        intervals, shape = state.uncertainty, (-1, *state.schema.coding.shape, 2)
+
+        def finish(outputs: np.ndarray) -> np.ndarray:
+            half = intervals.half_widths(outputs, coverage)
+            bounds = np.stack([outputs - half, outputs + half], axis=-1)
+            return bounds.reshape(shape).astype(table.output_dtype, copy=False)
+
+        return self._outputs(table, finish)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the outputs."""
+        from sklearn.metrics import r2_score
+
+        y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weight))
+
+
+class Classifier(ClassifierMixin, Predictor):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._fitted().schema.coding.labels
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._model().coef
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._model().intercept
+
+    def _choices(self, outputs: np.ndarray) -> np.ndarray:
+        """The position of each row's class."""
+        if len(self.classes_) == 2:
+            return (outputs[:, 0] > 0).astype(np.intp)
+        return outputs.argmax(axis=1)
+
+    def predict(self, X: Any) -> Any:
+        """Predict labels, or for multilabel targets an indicator matrix."""
+        if (lazy := self._lazily("predict", X)) is not None:
+            return lazy
+        table, coding = self._check_columns(X), self._state.schema.coding
+        if coding.kind == "multilabel":
+            return self._outputs(table, lambda outputs: (outputs > 0).astype(np.int64))
+        return self._outputs(table, lambda outputs: coding.labels[self._choices(outputs)])
+
+    def decision_function(self, X: Any) -> Any:
+        """Return calibrated logits: (n_samples,) for two classes, otherwise (n_samples, K)."""
+        return self._scores(X, "logits")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's probability, or each label's, as (n_samples, K).
+
+        They are calibrated on out-of-sample outputs for the training data.
+        """
+        return self._scores(X, "probabilities")
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithm of ``predict_proba``, which stays finite where that is 0."""
+        return self._scores(X, "logarithms")
+
+    def _scores(self, X: Any, form: str) -> Any:
+        if (lazy := self._lazily("_scores", X, form)) is not None:
+            return lazy
+        table, state = self._check_columns(X), self._state
+        exclusive, calibration = state.schema.coding.kind == "classes", state.uncertainty
+        binary = exclusive and len(self.classes_) == 2
+
+        def finish(outputs: np.ndarray) -> np.ndarray:
+            scores = calibration.logits(outputs)
+            if form == "logits" and binary:
+                return scores[:, 0].astype(table.output_dtype)
+            if form != "logits":
+                scores = np.column_stack([np.zeros(len(scores)), scores]) if binary else scores
+                scores = log_probabilities(scores, exclusive)
+            scores = (np.exp(scores) if form == "probabilities" else scores).astype(
+                table.output_dtype
+            )
+            if exclusive:  # where rounding has made a tie, the predicted class wins it
+                choices = self._choices(outputs)
+                tied = np.flatnonzero(scores.argmax(axis=1) != choices)
+                scores[tied, choices[tied]] = np.nextafter(scores[tied].max(axis=1), np.inf)
+            return scores
+
+        return self._outputs(table, finish)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. A multilabel row counts only if all its labels are right."""
+        from sklearn.metrics import accuracy_score
+
+        y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weight))

@@ -1,0 +1,143 @@
+"""An estimator's parameters, checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuelm._checks import check_choice, check_number, make_generator
+from gpuelm.backend.devices import check_device
+from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.hidden.design import Resources
+from gpuelm.hidden.draw import INITS
+from gpuelm.hidden.features import given_nodes
+from gpuelm.hidden.plan import LayerSpec
+from gpuelm.hidden.scaling import SCALINGS
+from gpuelm.linalg.problem import Options
+from gpuelm.linalg.solvers import SOLVERS
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    layer: LayerSpec
+    intercept: bool
+    solver: str
+    options: Options
+    dtype: str
+    resources: Resources
+    verbose: bool | str
+    resumable: bool = False
+    forgetting: float = 1.0
+
+    def seeded(self, seed: int) -> "Settings":
+        return replace(self, options=replace(self.options, seed=seed))
+
+
+def _open(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+def read_memory_limit(value: Any) -> int | None:
+    """``memory_limit`` in bytes, or None for "auto"."""
+    if not isinstance(value, str):
+        return int(check_number("memory_limit", value, low=1, other=("auto",)))
+    if value == "auto":
+        return None
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b?)\s*", value.lower())
+    if match:
+        power = " kmgt".index(match[2] or " ")
+        if size := int(float(match[1]) * (1024 if match[3] else 1000) ** power):
+            return size
+    raise ValueError(
+        f"memory_limit must be 'auto', a number of bytes or text such as '2GB', not {value!r}."
+    )
+
+
+def read_resources(estimator: Any) -> Resources:
+    limit = read_memory_limit(getattr(estimator, "memory_limit", "auto"))
+    return Resources(check_device(estimator.device), limit)
+
+
+def read_dtype(estimator: Any) -> str:
+    return check_choice("dtype", estimator.dtype, ("auto", "float32", "float64"))
+
+
+def read_verbose(estimator: Any) -> bool | str:
+    return check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
+
+
+def read_seed(estimator: Any) -> int:
+    return int(make_generator(estimator.random_state).integers(2**62))
+
+
+def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
+    if len(set(activations)) != 1:
+        raise ValueError(
+            f"Nodes given as init need one activation, but activation={activations!r}."
+        )
+    keys = ("centers", "widths") if activations[0] == "rbf" else ("weights", "bias")
+    if set(init) != set(keys):
+        raise ValueError(
+            f"With activation={activations[0]!r}, init needs the keys {keys}, not {tuple(init)}."
+        )
+    return given_nodes(activations[0], *(init[key] for key in keys))
+
+
+def read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
+    names = estimator.activation
+    names = names if isinstance(names, tuple | list) and names else (names,)
+    activations = tuple(check_choice("activation", name, ACTIVATIONS) for name in names)
+    init: str | Nodes
+    if isinstance(estimator.init, Mapping):
+        init = _read_nodes(estimator.init, activations)
+        n_hidden, activations = init.size, activations[:1]
+    else:
+        init = check_choice("init", estimator.init, ("auto", *INITS))
+    return LayerSpec(
+        n_hidden,
+        activations,
+        init,
+        _open(check_number("gain", estimator.gain, low=0, strict=True, other=("auto",))),
+        check_choice("scaling", estimator.scaling, SCALINGS),
+        _open(check_choice("direct_links", estimator.direct_links, ("auto", True, False))),
+    )
+
+
+def read_alpha(estimator: Any) -> float | None:
+    return _open(check_number("alpha", estimator.alpha, low=0, other=("auto",)))
+
+
+def read_settings(estimator: Any) -> Settings:
+    """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``. The seed is left at 0."""
+    solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
+    options = Options(
+        read_alpha(estimator),
+        check_number("rank", estimator.rank, low=1, integer=True, other=("auto", "gcv", None)),
+        check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,)),
+        check_number("max_iter", estimator.max_iter, low=1, integer=True, other=(None,)),
+    )
+    resumable = check_choice("resumable", estimator.resumable, (False, True))
+    for name, is_set, solvers in (
+        ("rank", options.rank != "auto", ("svd", "lanczos")),
+        ("tol", options.tol is not None, ("auto", "lanczos", "sketch")),
+        ("max_iter", options.max_iter is not None, ("auto", "lanczos", "sketch")),
+        ("resumable", resumable, ("auto", "direct")),
+    ):
+        if is_set and solver not in solvers:
+            raise ValueError(
+                f"{name}={getattr(estimator, name)!r} does not work with solver={solver!r}. Use "
+                f"solver={' or '.join(map(repr, solvers))}, or leave {name} at its default."
+            )
+    if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
+        raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
+    return Settings(
+        read_layer(estimator, check_number("n_hidden", estimator.n_hidden, low=1, integer=True)),
+        check_choice("fit_intercept", estimator.fit_intercept, (True, False)),
+        solver,
+        options,
+        read_dtype(estimator),
+        read_resources(estimator),
+        read_verbose(estimator),
+        resumable,
+        check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True),
+    )

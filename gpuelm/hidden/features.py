@@ -1,0 +1,88 @@
+"""The feature maps on plain arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.devices import to_numpy
+from gpuelm.backend.nodes import Nodes
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.mapping import map_rows
+from gpuelm.hidden.scaling import Scaler, unscaled
+from gpuelm.linalg.matrices import real_array
+from gpuelm.rows.source import Rows
+
+
+def given_nodes(activation: str, first: Any, second: Any) -> Nodes:
+    """Check and copy a caller's weights and bias, or for "rbf" their centers and widths."""
+    rbf = activation == "rbf"
+    names = ("centers", "widths") if rbf else ("weights", "bias")
+    matrix = np.array(real_array(to_numpy(first), names[0], (2,))[0], np.float64)
+    vector = np.array(real_array(to_numpy(second), names[1], (0, 1))[0], np.float64)
+    weights = np.ascontiguousarray(matrix.T if rbf else matrix)
+    if weights.size == 0 or vector.shape not in ((), (weights.shape[1],)):
+        layout = "(n_nodes, n_features)" if rbf else "(n_features, n_nodes)"
+        raise ValueError(
+            f"{names[0]} must have the shape {layout} and {names[1]} (n_nodes,), with at least one "
+            f"node, but they have {matrix.shape} and {vector.shape}."
+        )
+    for name, values in zip(names, (matrix, vector), strict=True):
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} contains NaN or infinity. Every entry must be finite.")
+    if rbf and not (vector > 0).all():
+        raise ValueError("widths must all be above 0.")
+    return Nodes(activation, weights, np.full(weights.shape[1], vector))
+
+
+def check_width(nodes: Nodes, n_features: int) -> None:
+    if len(nodes.weights) != n_features:
+        what = "centers have {} columns" if nodes.activation == "rbf" else "weights have {} rows"
+        raise ValueError(
+            f"X has {n_features} features, but the {what.format(len(nodes.weights))}. "
+            "They must match."
+        )
+
+
+def _apply(X: Any, nodes: Nodes, scaler: Scaler) -> Any:
+    X, home = real_array(X, "X", (2,))
+    check_width(nodes, X.shape[1])
+    backend = home.backend
+    layer = Layer(scaler, (scaler.adopt(nodes),), False, backend.dtype_of(X), "given", 1.0)
+    with backend.active():
+        H, holder = map_rows(
+            Rows(X, home=backend),
+            None,
+            backend,
+            layer.on(backend).transform,
+            flops_per_row=nodes.size * (2 * X.shape[1] + 100),
+            row_bytes=48 * X.shape[1] + 8 * nodes.size,
+            memory_limit=None,
+        )
+    return home.deliver(H, holder)
+
+
+def sigmoid_features(X: Any, weights: Any, bias: Any) -> Any:
+    """Return ``1 / (1 + exp(-(X @ weights + bias)))`` as the kind of array that X is.
+
+    X is (n_samples, n_features), `weights` (n_features, L) and `bias` (L,). The result is float32
+    for float32 X, and otherwise float64.
+
+    >>> sigmoid_features([[0.0, 0.0]], [[1.0], [2.0]], [0.0])
+    array([[0.5]])
+    """
+    nodes = given_nodes("sigmoid", weights, bias)
+    largest = np.abs(nodes.weights).max()
+    return _apply(X, nodes, unscaled(np.zeros(len(nodes.weights)), 1 / largest if largest else 1))
+
+
+def rbf_features(X: Any, centers: Any, widths: Any) -> Any:
+    """Return ``exp(-‖x - center‖² / width²)`` for each row and node, as X's kind of array.
+
+    X is (n_samples, n_features), `centers` (L, n_features) and `widths` (L,) or a number. The
+    result is float32 for float32 X, and otherwise float64.
+
+    >>> rbf_features([[1.0, 2.0]], [[1.0, 2.0]], [3.0])
+    array([[1.]])
+    """
+    nodes = given_nodes("rbf", centers, widths)
+    return _apply(X, nodes, unscaled(nodes.weights.mean(axis=1), float(np.median(nodes.bias))))

@@ -1,0 +1,79 @@
+"""Applying a function of X batch by batch, on a device, with the result where it is wanted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import move
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.rows.source import Rows, is_on_disk
+from gpuelm.rows.survey import check_finite
+
+_FLOPS_PER_WORKER = 5e7
+_HOST_BATCH_BYTES = 1 << 21
+
+
+def bring(X: Any, home: Backend, backend: Backend) -> Any:
+    """A batch's X as a feature map takes it."""
+    return X if scipy.sparse.issparse(X) else backend.contiguous(move(X, home, backend))
+
+
+def map_rows(
+    rows: Rows,
+    names: Sequence[str] | None,
+    backend: Backend,
+    compute: Callable[[Any], Array],
+    *,
+    flops_per_row: float,
+    row_bytes: int,
+    memory_limit: int | None,
+    finish: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> tuple[Array, Backend]:
+    """Check X, run `compute` on `backend` and then `finish` on the host, and join the results.
+
+    Returns them and the backend that holds them: the host, unless nothing has to leave the device.
+    """
+    target = backend if finish is None and rows.home is backend else CPU
+
+    def load(X: Any) -> Any:
+        with rows.home.active():
+            check_finite(X, rows.home, names)
+        return bring(X, rows.home, backend)
+
+    def unload(result: Array) -> Array:
+        result = move(result, backend, target)
+        return result if finish is None else finish(result)
+
+    n_rows, workers = rows.n_rows, 1
+    if n_rows * flops_per_row > 2 * _FLOPS_PER_WORKER:
+        workers = min(backend.workers(), int(n_rows * flops_per_row // _FLOPS_PER_WORKER))
+    size = max(1024, (_HOST_BATCH_BYTES if backend is CPU else backend.block_bytes) // row_bytes)
+    if memory_limit is not None:
+        size = max(1, min(size, memory_limit // (4 * workers * row_bytes)))
+    if n_rows <= size and workers == 1 and not is_on_disk(rows.X):
+        return unload(compute(load(rows.X))), target
+
+    first = unload(compute(load(rows.read(0, 1).X)))
+    shape = (n_rows, *first.shape[1:])
+    out = (
+        np.empty(shape, first.dtype)
+        if target is CPU
+        else target.empty(shape, target.dtype_of(first))
+    )
+
+    def task(start: int, stop: int) -> None:
+        waiting = None
+        for batch in rows.batches(start, stop, size):
+            X = load(batch.X)  # goes up while the device works on the batch before
+            if waiting is not None:
+                out[waiting[0], ...] = unload(waiting[1])
+            waiting = slice(batch.start, batch.start + batch.n_rows), compute(X)
+        assert waiting is not None
+        out[waiting[0], ...] = unload(waiting[1])
+
+    backend.split(task, n_rows, workers)
+    return out, target

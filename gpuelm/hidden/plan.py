@@ -1,0 +1,64 @@
+"""From the user's parameters and a survey of the rows to a hidden layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuelm.backend.nodes import Nodes
+from gpuelm.hidden.draw import Drawer
+from gpuelm.hidden.features import check_width
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.scaling import Scaler, fit_scaler
+from gpuelm.hidden.search import choose_drawer
+from gpuelm.rows.survey import Survey
+from gpuelm.rows.targets import Coding
+
+
+@dataclass(frozen=True, eq=False)
+class LayerSpec:
+    """Checked parameters. A `gain` or `direct_links` of None, or an `init` of "auto", is open."""
+
+    n_hidden: int
+    activations: tuple[str, ...]
+    init: str | Nodes
+    gain: float | None
+    scaling: str | None
+    direct_links: bool | None
+
+    def shares(self) -> dict[str, int]:
+        """How many nodes each activation gets."""
+        count, shares = len(self.activations), dict.fromkeys(self.activations, 0)
+        for i, activation in enumerate(self.activations):
+            shares[activation] += (self.n_hidden + count - 1 - i) // count
+        return {activation: size for activation, size in shares.items() if size}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is settled before the nodes are drawn. ``drawer.draw`` gives as many as wanted."""
+
+    scaler: Scaler
+    drawer: Drawer
+    direct_links: bool
+
+    def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
+        drawer = self.drawer
+        return Layer(self.scaler, groups, self.direct_links, dtype, drawer.init, drawer.gain)
+
+
+def plan_layer(spec: LayerSpec, survey: Survey, coding: Coding, seed: int, memory: int) -> Plan:
+    """Fit the scaling and settle every open choice, on the host, in about `memory` bytes."""
+    scaler = fit_scaler(spec.scaling, survey)
+    drawer, direct_links = choose_drawer(spec, scaler, survey, coding, seed, memory)
+    return Plan(scaler, drawer, direct_links)
+
+
+def make_layer(
+    spec: LayerSpec, survey: Survey, coding: Coding, seed: int, memory: int, dtype: str
+) -> Layer:
+    if isinstance(spec.init, Nodes):
+        check_width(spec.init, len(survey.columns.mean))
+    plan = plan_layer(spec, survey, coding, seed, memory)
+    rng = np.random.default_rng([seed, 1])
+    groups = tuple(plan.drawer.draw(name, size, rng) for name, size in spec.shares().items())
+    return plan.layer(groups, dtype)

@@ -1,0 +1,127 @@
+"""Ridge regression in its N×N form, for fewer rows than columns.
+
+With D the design matrix, e its column of ones and ``S = (D Dᵀ + alpha I)⁻¹``, let
+``M = S - S e eᵀ S / (eᵀ S e)``, or S itself without an intercept. Then ``x = Aᵀ M y``, the intercept
+is ``eᵀ S y / (eᵀ S e)``, and row i's leave-one-out residual is ``(M y)ᵢ / Mᵢᵢ``. That needs no
+``1 - leverage``, so it stays accurate when the fit interpolates.
+"""
+
+import numpy as np
+
+from gpuelm.backend.nodes import Array
+from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor
+from gpuelm.linalg.problem import Probe, Problem, Solution
+from gpuelm.linalg.selection import (
+    ROUNDING_SHARE,
+    SELECTION_ROWS,
+    Errors,
+    alpha_grid,
+    calibration_rows,
+    held_out,
+    still_falling,
+)
+
+
+class _Kernel:
+    """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.backend, self.shape = backend, shape = problem.backend, problem.shape
+        problem.progress.stage("Kernel matrix", shape.n_rows)
+        self.block = problem.gather()
+        self.matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
+        backend.syrk(self.block[:, : shape.n_unknowns], self.matrix, outer=True)
+        problem.progress.advance(shape.n_rows)
+        self.floor = rounding_floor(diagonal_of(backend, self.matrix), shape.dtype)
+        self.sides = backend.to_host(self.block[:, shape.n_columns :]).T.astype(np.float64)
+
+    def border(self, solved: np.ndarray, diagonal: np.ndarray, rows: np.ndarray) -> tuple:
+        """Return ``M y``, the intercepts and the leave-one-out residuals of some rows.
+
+        `solved` is S times the right-hand sides, and `diagonal` holds S's entries for those rows.
+        """
+        dual, intercept = solved[1:], np.zeros((len(solved) - 1, 0))
+        if self.shape.intercept:
+            norm = solved[0] @ self.sides[0]
+            intercept = (dual @ self.sides[0] / norm)[:, None]
+            dual, whole = dual - intercept * solved[0], diagonal
+            diagonal = whole - solved[0, rows] ** 2 / norm
+            diagonal = np.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # a lone row
+        return dual, intercept, (dual[:, rows] / diagonal).T
+
+    def coef(self, dual: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        backend, shape = self.backend, self.shape
+        coef = backend.to_host(backend.upload(dual, shape.dtype) @ self.block)
+        return np.hstack([coef[:, : shape.n_columns], intercept])
+
+
+def solve_dual(problem: Problem, alpha: float | None) -> Solution:
+    """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N² L + O(N³)`` operations."""
+    kernel, shape = _Kernel(problem), problem.shape
+    problem.progress.stage("Solving")
+    if alpha is None:
+        return _by_eigenvectors(kernel, None, problem.probe(SELECTION_ROWS))
+    probe = problem.probe(calibration_rows(shape.n_rows))
+    if shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor):
+        return _by_eigenvectors(kernel, alpha, probe)
+    return _by_cholesky(kernel, alpha, probe)
+
+
+def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
+    backend, shape, n_rows = kernel.backend, kernel.shape, kernel.shape.n_rows
+    factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), kernel.floor, shape.dtype)
+    solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
+    diagonal = _inverse_diagonal(factor, probe.positions)
+    dual, intercept, residuals = kernel.border(solved, diagonal, probe.positions)
+    outputs = held_out(probe, kernel.sides[1:, probe.positions].T, residuals)
+    # Errors E in the kernel matrix move the fitted values by E times the dual coefficients.
+    floor = np.where(factor.ridge > alpha, factor.ridge, kernel.floor)
+    moved = np.mean(dual**2 @ (floor**2 * np.maximum(1, np.median(floor) / max(alpha, 1e-30))))
+    coarse = moved > ROUNDING_SHARE**2 * outputs.error * np.sum(kernel.sides[0] ** 2)
+    return Solution(kernel.coef(dual, intercept), outputs, alpha, coarse=bool(coarse))
+
+
+def _inverse_diagonal(factor: Factor, rows: np.ndarray) -> np.ndarray:
+    """Entries of the inverse's diagonal. Row i's needs only the factor's corner from i on."""
+    backend, n_rows = factor.backend, factor.lower.shape[0]
+    diagonal = np.empty(len(rows))
+    for part in np.array_split(np.argsort(rows), 1 + len(rows) // 300):
+        first = int(rows[part[0]])
+        units = np.zeros((len(part), n_rows - first), backend.dtype_of(factor.lower))
+        units[np.arange(len(part)), rows[part] - first] = 1
+        Z: Array = backend.solve_triangular(factor.lower[first:, first:], backend.upload(units))
+        diagonal[part] = backend.to_host(backend.xp.sum(Z * Z, axis=1))
+    return diagonal
+
+
+def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: Probe) -> Solution:
+    backend, rows = kernel.backend, probe.positions
+    values, vectors = (
+        backend.to_host(array) for array in backend.eigh(backend.cast(kernel.matrix, "float64"))
+    )
+    floor = max(np.median(kernel.floor), -2 * values[0], 2 * np.finfo(float).eps * values[-1])
+    values = np.maximum(values, 0)
+    projected, squares = kernel.sides @ vectors, vectors[rows] ** 2
+    targets = kernel.sides[1:, rows].T
+
+    def at(gains: np.ndarray) -> tuple:
+        return kernel.border((projected * gains) @ vectors.T, squares @ gains, rows)
+
+    if alpha is not None:
+        visible = values + alpha > 4 * floor
+        dual, intercept, _ = at(visible / np.where(visible, values + alpha, 1))
+        residuals = at(1 / (values + 4 * floor))[2]
+        return Solution(kernel.coef(dual, intercept), held_out(probe, targets, residuals), alpha)
+
+    alphas = alpha_grid(10 * floor, values[-1])
+    squared = [np.mean(at(1 / (values + value))[2] ** 2, axis=1) for value in alphas]
+    errors = Errors(probe, np.column_stack(squared))
+    best = errors.best()
+    dual, intercept, residuals = at(1 / (values + alphas[best]))
+    return Solution(
+        kernel.coef(dual, intercept),
+        held_out(probe, targets, residuals),
+        float(alphas[best]),
+        curve={"alpha": alphas[::-1], "error": errors.curve[::-1]},
+        coarse=still_falling(alphas, errors.curve, best),
+    )

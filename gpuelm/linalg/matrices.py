@@ -1,0 +1,171 @@
+"""The caller's own matrices, checked and wrapped as operators for the public solvers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import HOST, Home, is_foreign, locate, make_budget, move
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.linalg.direct import RidgeFit
+from gpuelm.linalg.gram import gather_gram
+from gpuelm.linalg.operators import Blocks, Hashing, Operator
+from gpuelm.linalg.problem import Problem, Shape
+
+_COLUMNS_AT_A_TIME = 64
+_ENTRIES_PER_WORKER = 1 << 21
+
+
+def real_array(array: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, Home]:
+    """Check that an argument is a real array with one of these numbers of dimensions."""
+    array, home = locate(array) if is_foreign(array) else (np.asarray(array), HOST)
+    if not home.backend.xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
+        raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
+    if array.ndim not in dimensions:
+        wanted = " or ".join(map(str, dimensions))
+        raise ValueError(f"{name} must have {wanted} dimensions, but its shape is {array.shape}.")
+    return array, home
+
+
+def largest_entry(array: Array, backend: Backend, name: str) -> float:
+    """``max |array|``, after checking that every entry is finite."""
+    if 0 in array.shape:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
+    xp = backend.xp
+    extremes = backend.to_host(xp.stack([xp.min(array), xp.max(array)]))
+    if not np.isfinite(extremes).all():
+        raise ValueError(f"{name} contains NaN or infinity. Remove or replace those entries.")
+    return float(np.abs(extremes).max())
+
+
+def power_of_two(size: float) -> float:
+    """A power of two near `size`, or 1 for 0. Dividing by it rounds nothing."""
+    return float(2.0 ** np.clip(np.floor(np.log2(size)), -1000, 1000)) if size else 1.0
+
+
+class Matrix:
+    """A dense array, sparse matrix or linear operator. We work with it divided by `unit`."""
+
+    def __init__(self, A: Any) -> None:
+        self.dense: Array | None = None
+        self.unit, self.home = 1.0, HOST
+        if scipy.sparse.issparse(A) or hasattr(A, "matvec"):
+            self.linear: LinearOperator = aslinearoperator(A)
+            self.backend: Backend = CPU
+            self.shape = self.linear.shape
+            if np.dtype(self.linear.dtype).kind == "c" or 0 in self.shape:
+                raise ValueError(f"A must be real and not empty, but it is {self.linear!r}.")
+            self.dtype = "float32" if self.linear.dtype == np.float32 else "float64"
+            return
+        A, self.home = real_array(A, "A", (2,))
+        backend = self.backend = self.home.backend
+        self.shape, self.dtype = A.shape, backend.dtype_of(A)
+        with backend.active():
+            A = backend.contiguous(backend.cast(A, self.dtype))
+            size = largest_entry(A, backend, "A")
+            if not 1e-8 < size < 1e8:  # where products of entries might leave the dtype's range
+                self.unit = power_of_two(size)
+                A = A / self.unit
+        self.dense = A
+
+    def columns(self, B: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, np.ndarray]:
+        """Check right-hand sides. Return them as rows, (K, N), each divided by a unit, and those."""
+        B, home = real_array(B, name, dimensions)
+        backend, xp = self.backend, self.backend.xp
+        if B.shape[0] != self.shape[0]:
+            raise ValueError(f"{name} has {B.shape[0]} rows, but A has {self.shape[0]}.")
+        B = backend.cast(move(B, home.backend, backend), "float64")
+        largest_entry(B, backend, name)
+        rows = xp.reshape(B, (B.shape[0], -1)).T
+        sizes = backend.to_host(xp.max(xp.abs(rows), axis=1))
+        units = np.array([[power_of_two(size)] for size in sizes])
+        return backend.contiguous(backend.cast(rows / backend.upload(units), self.dtype)), units
+
+    def column_ranges(self) -> Iterator[Array]:
+        """Yield all the columns, in order: an operator's a few at a time."""
+        if self.dense is not None:
+            yield self.dense
+            return
+        n = self.shape[1]
+        for j in range(0, n, _COLUMNS_AT_A_TIME):
+            units = np.eye(n, min(_COLUMNS_AT_A_TIME, n - j), -j, self.dtype)
+            yield _finite(self.linear.matmat(units))
+
+    def sweep(self, V: Array, U: Array, scale: Array) -> Array:
+        """``Backend.sweep``, for V and `scale` in float64."""
+        backend, A = self.backend, self.dense
+        V, scale = backend.cast(V, self.dtype), backend.cast(scale, self.dtype)
+        if A is None:
+            U[...] = _finite(self.linear.matmat(V.T)).T - scale[:, None] * U
+            squares = np.einsum("ij,ij->i", U, U, dtype=np.float64)
+            return np.column_stack([_finite(self.linear.rmatmat(U.T)).T, squares])
+
+        def task(start: int, stop: int) -> Array:
+            return backend.sweep(A[start:stop, :], V, U[:, start:stop], scale, None)
+
+        workers = min(backend.workers(), 1 + A.shape[0] * A.shape[1] // _ENTRIES_PER_WORKER)
+        first, *others = backend.split(task, A.shape[0], workers)
+        return sum(others, first)
+
+
+def _finite(product: Any) -> np.ndarray:
+    if not np.isfinite(product).all():
+        raise ValueError("A product with A contains NaN or infinity. Check A's entries.")
+    return np.asarray(product)
+
+
+class MatrixOperator(Operator):
+    """``[A | 0 | Y]`` for a matrix that is used where it lies. There is no intercept or mask."""
+
+    def __init__(self, matrix: Matrix, targets: Array) -> None:
+        self._matrix, self._targets, self.backend = matrix, targets, matrix.backend
+        self.shape = Shape(matrix.shape[0], matrix.shape[1], targets.shape[0], False, matrix.dtype)
+
+    def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
+        backend, n, dtype = self.backend, self.shape.n_columns, self.shape.dtype
+        U *= backend.cast(scale, dtype)[:, None]
+        U -= backend.cast(V[:, n + 1 :], dtype) @ self._targets
+        swept = self._matrix.sweep(V[:, :n], U, backend.xp.ones_like(scale))
+        unused = backend.zeros((V.shape[0], self.shape.width - n))
+        return backend.xp.concat([swept[:, :n], unused, swept[:, n:]], axis=1)
+
+    def sketch(self, hashing: Hashing) -> Array:
+        backend, matrix = self.backend, self._matrix
+
+        def hashed(columns: Array) -> Array:
+            S = backend.zeros((hashing.size, columns.shape[1]), matrix.dtype)
+            return hashing.add(backend, S, iter([(0, backend.contiguous(columns))]))
+
+        parts = [hashed(backend.cast(part, matrix.dtype)) for part in matrix.column_ranges()]
+        parts += [backend.zeros((hashing.size, 1), matrix.dtype), hashed(self._targets.T)]
+        return backend.xp.concat(parts, axis=1)
+
+    def solve_directly(self, alpha: float) -> np.ndarray:
+        """The ridge solution from the Gram matrix, in float64."""
+        backend, matrix = self.backend, self._matrix
+        A = matrix.dense if matrix.dense is not None else np.hstack(list(matrix.column_ranges()))
+        problem = ArrayProblem(backend, A, self._targets.T, replace(self.shape, dtype="float64"))
+        return RidgeFit(backend, gather_gram(problem), problem.shape, alpha).coef
+
+
+class ArrayProblem(Problem):
+    """The rows of a dense A and Y, (N, K), of weight 1."""
+
+    def __init__(self, backend: Backend, A: Array, Y: Array, shape: Shape) -> None:
+        self.backend, self.shape, self.budget = backend, shape, make_budget(None, backend)
+        self._A, self._Y = A, Y
+
+    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
+        backend, dtype = self.backend, self.shape.dtype
+        for first in range(start, stop, size):
+            rows = slice(first, min(first + size, stop))
+            A, Y = (backend.cast(part[rows, :], dtype) for part in (self._A, self._Y))
+            block = backend.xp.concat([A, backend.xp.ones_like(A[:, :1]), Y], axis=1)
+            if out is not None:
+                out[rows, :] = block
+            yield first, block

@@ -1,0 +1,139 @@
+"""``B = [A | 1 | Y]`` as an operator: all that the iterative solvers ask of their matrix."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import iadd
+from typing import TypeVar
+
+import numpy as np
+
+from gpuelm._progress import SILENT, Progress
+from gpuelm.backend.memory import Budget
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.linalg.problem import Problem, Shape
+
+T = TypeVar("T")
+Blocks = Iterator[tuple[int, Array]]
+
+
+class Operator(ABC):
+    backend: Backend
+    shape: Shape
+    progress: Progress = SILENT
+
+    @abstractmethod
+    def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
+        """``Backend.sweep`` over all the rows, for V, (K, width), and `scale` in float64."""
+
+    @abstractmethod
+    def sketch(self, hashing: "Hashing") -> Array:
+        """The rows hashed into ``hashing.size`` rows."""
+
+
+class Hashing:
+    """A sparse sketch: each row is added, with a random sign, to one of `size` buckets.
+
+    Each run of `size` rows is spread over the buckets by a permutation of its own. So the buckets
+    fill evenly, no two rows of a run collide, and the result depends on the seed alone.
+    """
+
+    def __init__(self, size: int, seed: int) -> None:
+        self.size, self._seed = size, seed
+
+    def run(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """The buckets and signs of one run of rows."""
+        rng = np.random.default_rng([self._seed, number])
+        return rng.permutation(self.size), rng.integers(0, 2, self.size) * 2.0 - 1
+
+    def add(self, backend: Backend, S: Array, blocks: Blocks) -> Array:
+        number, dtype = -1, backend.dtype_of(S)
+        for first, block in blocks:
+            done = 0
+            while done < block.shape[0]:
+                wanted, offset = divmod(first + done, self.size)
+                if wanted != number:
+                    number, (buckets, signs) = wanted, self.run(wanted)
+                count = min(block.shape[0] - done, self.size - offset)
+                part = slice(offset, offset + count)
+                rows = block[done : done + count, :]
+                backend.sketch(S, rows, buckets[part], signs[part].astype(dtype))
+                done += count
+        return S
+
+
+def stored_bytes(shape: Shape) -> int:
+    return shape.n_rows * shape.width * shape.itemsize
+
+
+class BlockOperator(Operator):
+    """A problem's blocks, kept from the first pass if they fit beside `reserved` bytes."""
+
+    def __init__(self, problem: Problem, reserved: float) -> None:
+        self.backend, self.shape, self.progress = problem.backend, problem.shape, problem.progress
+        self._problem = problem
+        budget = problem.budget.less(reserved)
+        self.kept_bytes = stored_bytes(self.shape) if can_store(self.shape, budget) else 0
+        self.spare = budget.limit - self.kept_bytes
+        self._stored: Array | None = None
+
+    def _scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
+        """Run `task` on each worker's blocks. A worker holds `held` bytes meanwhile."""
+        shape, problem, stored = self.shape, self._problem, self._stored
+        # A pass waits for memory, and making the blocks takes longer still.
+        flops = shape.width * (4 * n_vectors + (40 if stored is not None else 100))
+        workers, size = problem.plan(flops, held, self.spare + held)
+        out = None
+        if self.kept_bytes and stored is None:
+            out = self.backend.empty((shape.n_rows, shape.width), shape.dtype)
+
+        def work(start: int, stop: int) -> T:
+            if stored is None:
+                return task(problem.blocks(start, stop, size, out))
+            return task(iter([(start, stored[start:stop, :])]))
+
+        results = self.backend.split(work, shape.n_rows, workers)
+        if out is not None:
+            self._stored = out
+        return results
+
+    def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
+        backend = self.backend
+        V, scale = (backend.cast(array, self.shape.dtype) for array in (V, scale))
+
+        def one(first: int, block: Array) -> Array:
+            rows = slice(first, first + block.shape[0])
+            return backend.sweep(
+                block, V, U[:, rows], scale, None if mask is None else mask[:, rows]
+            )
+
+        parts = self._scan(lambda blocks: reduce(iadd, (one(*b) for b in blocks)), V.shape[0])
+        self.progress.advance(1, "passes")
+        return reduce(iadd, parts)
+
+    def product(self, V: Array) -> Array:
+        """``V @ B.T``, in the problem's dtype."""
+        V = self.backend.cast(V, self.shape.dtype)
+        parts = self._scan(lambda blocks: [block @ V.T for _, block in blocks], V.shape[0])
+        return self.backend.xp.concat([piece for part in parts for piece in part], axis=0).T
+
+    def sketch(self, hashing: Hashing) -> Array:
+        backend, shape = self.backend, self.shape
+
+        def counted(blocks: Blocks) -> Blocks:
+            for first, block in blocks:
+                yield first, block
+                self.progress.advance(block.shape[0])
+
+        def task(blocks: Blocks) -> Array:
+            S = backend.zeros((hashing.size, shape.width), shape.dtype)
+            return hashing.add(backend, S, counted(blocks))
+
+        self.progress.stage("Sketch", shape.n_rows)
+        return reduce(iadd, self._scan(task, 1, hashing.size * shape.width * shape.itemsize))
+
+
+def can_store(shape: Shape, budget: Budget) -> bool:
+    """Whether all the blocks fit, with room left to make them in."""
+    return stored_bytes(shape) <= min(budget.cache, 0.9 * budget.limit)

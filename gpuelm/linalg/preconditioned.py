@@ -1,0 +1,137 @@
+"""Ridge regression by bidiagonalization, preconditioned with a sketch.
+
+If ``F Fᵀ`` is the sketch's Gram matrix plus the ridge, then ``[D; sqrt(alpha) I] F⁻ᵀ`` has singular
+values near 1 whatever the design matrix D, and each step cuts the error by a fixed factor.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuelm.backend.nodes import Array
+from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor
+from gpuelm.linalg.operators import Hashing, Operator
+from gpuelm.linalg.problem import Shape
+from gpuelm.linalg.projected import Projection
+from gpuelm.linalg.recurrence import Recurrence
+from gpuelm.linalg.svd import rank_tolerance
+
+#: How far above its minimum the objective may stay, relatively.
+TOLERANCES = {"float32": 5e-4, "float64": 1e-10}
+MAX_STEPS = 100
+# About the least squared singular value that a sketch of twice the columns leaves.
+_LEAST_EIGENVALUE = 1 / 3
+
+
+def expected_steps(shape: Shape, size: int, tol: float | None = None) -> float:
+    """Each step multiplies the excess of the objective by about columns / size, or less."""
+    if size >= shape.n_rows:
+        return 1.0
+    rate = 0.7 * shape.n_unknowns * (1 / size - 1 / shape.n_rows)
+    return 1 + max(1.0, float(np.log(tol or TOLERANCES[shape.dtype]) / np.log(min(rate, 0.9))))
+
+
+@dataclass(frozen=True, eq=False)
+class _InverseRoot:
+    """Stands in for a factor where the ridge is too small for one: ``F⁻ᵀ = matrix.T``."""
+
+    matrix: Array
+
+    def half_solve(self, B: Array, *, transposed: bool = False) -> Array:
+        return B @ (self.matrix if transposed else self.matrix.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """`coef` is (K, n_unknowns) on the device, and `objective` is summed over the outputs."""
+
+    coef: Array
+    objective: float
+    n_steps: int
+    converged: bool
+    factor: Factor | _InverseRoot
+
+
+class SketchedRidge:
+    """Sketches the operator once, and then solves for any ridge."""
+
+    def __init__(self, operator: Operator, size: int, seed: int) -> None:
+        self.operator = operator
+        backend, shape = operator.backend, operator.shape
+        self.size = min(size, shape.n_rows)
+        sketch = operator.sketch(Hashing(self.size, seed))
+        self._gram = backend.zeros((shape.width, shape.width), shape.dtype)
+        backend.syrk(sketch, self._gram)
+        self._sketch = sketch if shape.dtype == "float64" else None
+        self.diagonal = diagonal_of(backend, self._gram)
+        # The factor's own rounding adds to the Gram matrix's.
+        self._floor = 4 * rounding_floor(self.diagonal[: shape.n_unknowns], shape.dtype)
+        self.least_ridge = float(np.median(self._floor[: shape.n_columns]))
+
+    @cached_property
+    def _inverse_root(self) -> _InverseRoot:
+        """From the sketch's SVD, which resolves far smaller directions than its Gram matrix."""
+        backend, shape = self.operator.backend, self.operator.shape
+        assert self._sketch is not None
+        _, s, Vt = backend.svd(backend.qr(self._sketch[:, : shape.n_unknowns]))
+        s = backend.to_host(s)
+        # What looks like the null space is scaled mildly. Rounding noise then stays out of it, and
+        # yet the iteration finds any direction that the sketch lost.
+        null = s <= rank_tolerance(shape.n_rows, shape.n_columns, shape.dtype) * s[0]
+        return _InverseRoot(Vt / backend.upload(np.where(null, 1e-2 * s[0] or 1.0, s)[:, None]))
+
+    def solve(
+        self, alpha: float, start: Array | None, tol: float | None, max_steps: int | None
+    ) -> Iterate:
+        """Iterate from `start`, or else from the solution of the sketched problem.
+
+        It stops once ``‖gradient‖² / least eigenvalue``, which bounds how far the objective is
+        above its minimum, is at most `tol` times the objective for every output.
+        """
+        operator, backend, shape = self.operator, self.operator.backend, self.operator.shape
+        xp, K, n, p = backend.xp, shape.n_targets, shape.n_columns, shape.n_unknowns
+        tol, max_steps = tol or TOLERANCES[shape.dtype], max_steps or MAX_STEPS
+        penalty, least = np.where(np.arange(p) < n, alpha, 0.0), _LEAST_EIGENVALUE
+        factor: Factor | _InverseRoot
+        if self._sketch is not None and alpha < self.least_ridge:
+            factor = self._inverse_root
+        else:
+            factor = Factor.of(backend, self._gram[:p, :p], penalty, self._floor, shape.dtype)
+            # A ridge above alpha shrinks the weakest directions by their ratio.
+            least *= max(alpha / np.median(factor.ridge[:n]), 1e-3)
+
+        def half_solve(B: Array, transposed: bool = False) -> Array:
+            return backend.cast(factor.half_solve(B, transposed=transposed), "float64")
+
+        if start is None and isinstance(factor, Factor):
+            start = factor.solve(self._gram[n + 1 :, :p])
+        elif start is None:
+            start = backend.zeros((K, p))
+        root = backend.upload(np.sqrt(penalty))
+        U, below = backend.zeros((K, shape.n_rows), shape.dtype), backend.zeros((K, p))
+        padding = backend.zeros((K, shape.width - p))
+
+        def swept(X: Array, targets: Array, scale: Array) -> Array:
+            above = operator.sweep(xp.concat([X, targets], axis=1), U, scale)
+            below[...] = root * X - scale[:, None] * below
+            squares = above[:, -1:] + xp.sum(below * below, axis=1, keepdims=True)
+            return xp.concat([half_solve(above[:, :p] + root * below), squares], axis=1)
+
+        # The recurrence starts from D x - y, so its solution is to be subtracted from x.
+        minus_targets = backend.upload(-np.eye(K, shape.width - p, shape.width - p - K))
+        recurrence = Recurrence(
+            backend,
+            lambda V, scale: swept(half_solve(V, True), padding, scale),
+            swept(start, minus_targets, backend.zeros((K,))),
+            shape.eps,
+            max_steps,
+        )
+        noise = (4 * shape.eps) ** 2 * self.diagonal[n + 1 :]
+        projection = Projection(recurrence, 0.0)
+        for k, monitor in projection.run(backend.sync_interval):  # noqa: B007
+            converged = bool((monitor.gradient**2 <= tol * least * monitor.objective + noise).all())
+            if converged:
+                break
+        coef = start - half_solve(projection.solve(k, K, 4 * shape.eps), True)
+        return Iterate(coef, float(monitor.objective.sum()), k, converged, factor)

@@ -1,0 +1,101 @@
+"""The Golub-Kahan recurrence, for several start vectors at once, with its scalars on the device.
+
+    gamma₁ u₁ = start,    alphaⱼ vⱼ = Aᵀuⱼ - gammaⱼ vⱼ₋₁,    gammaⱼ₊₁ uⱼ₊₁ = A vⱼ - alphaⱼ uⱼ
+
+The u are never stored here. ``sweep(V, scale)`` owns the latest one, unnormalised: it replaces it
+by ``p = A v - scale * p`` and returns ``[Aᵀp | ‖p‖²]``, which takes one pass over A. A recurrence
+that breaks down yields zeros from then on, so nothing waits for the host.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+
+Sweep = Callable[[Array, Array], Array]
+
+# A new vector shorter than this many times eps ‖A‖ is rounding noise.
+_BREAKDOWN = 4
+_FIRST_CAPACITY = 32
+
+
+class Recurrence:
+    """After k steps, `basis` holds v₁ … vₖ₊₁ of each recurrence, and k + 1 alphas and gammas."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        sweep: Sweep,
+        started: Array,
+        eps: float,
+        max_steps: int,
+        reorthogonalize: bool = True,
+    ) -> None:
+        """`started` is ``[Aᵀp | ‖p‖²]`` for the start vectors p, and `eps` is that of A's dtype."""
+        self.backend, self._sweep, self._eps = backend, sweep, eps
+        self.max_steps, self._reorthogonalize = max_steps, reorthogonalize
+        n_starts, size = started.shape[0], started.shape[1] - 1
+        self.basis = backend.zeros((n_starts, min(max_steps + 1, _FIRST_CAPACITY), size))
+        self.alphas: list[Array] = []
+        self.gammas: list[Array] = []
+        self.floor = backend.zeros((n_starts,))
+        self._extend(started, backend.zeros((n_starts, size)))
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.alphas) - 1
+
+    def step(self) -> None:
+        V = self.basis[:, self.n_steps, :]
+        # After a breakdown both scalars are 0, and so is their quotient.
+        self._extend(self._sweep(V, self.alphas[-1] / (self.gammas[-1] + 1e-300)), V)
+
+    def _extend(self, swept: Array, V: Array) -> None:
+        backend, xp, count = self.backend, self.backend.xp, len(self.alphas)
+        if count == self.basis.shape[1]:
+            old = self.basis
+            self.basis = backend.zeros(
+                (old.shape[0], min(2 * count, self.max_steps + 1), old.shape[2])
+            )
+            self.basis[:, :count, :] = old
+        direction, gamma = backend.next_direction(swept, V, self.floor)
+        if self._reorthogonalize:
+            _, alpha = backend.orthonormalize(self.basis, count, direction, self.floor)
+        else:
+            alone = backend.zeros((V.shape[0], 1, V.shape[1]))
+            _, alpha = backend.orthonormalize(alone, 0, direction, self.floor)
+            self.basis[:, count, :] = alone[:, 0, :]
+        # Every scalar but the start vector's length is a lower bound on ‖A‖.
+        norm = xp.maximum(alpha, gamma) if count else alpha
+        self.floor = xp.maximum(self.floor, (_BREAKDOWN * self._eps) * norm)
+        self.alphas.append(alpha)
+        self.gammas.append(gamma)
+
+    def fetch(self, first: int, images: Array | None = None) -> np.ndarray:
+        """Bring steps `first` on to the host in one transfer: (steps, K, 2 + n).
+
+        The last axis holds alpha, gamma and then `images`, any linear image of the step's v.
+        """
+        xp = self.backend.xp
+        parts = [xp.stack(scalars[first:])[:, :, None] for scalars in (self.alphas, self.gammas)]
+        if images is not None:
+            parts.append(self.backend.cast(images, "float64"))
+        return self.backend.to_host(xp.concat(parts, axis=2))
+
+    def combine(self, coordinates: np.ndarray) -> Array:
+        """``V y`` for the first recurrences, given y, (K, k), on the host."""
+        n_starts, k = coordinates.shape
+        if k == 0:
+            return self.backend.zeros((n_starts, self.basis.shape[2]))
+        y = self.backend.upload(coordinates)
+        return (y[:, None, :] @ self.basis[:n_starts, :k, :])[:, 0, :]
+
+
+def bidiagonal(alphas: np.ndarray, gammas: np.ndarray, k: int) -> np.ndarray:
+    """The lower bidiagonal B, (k + 1, k), of one recurrence."""
+    B = np.zeros((k + 1, k))
+    B[np.arange(k), np.arange(k)] = alphas[:k]
+    B[np.arange(1, k + 1), np.arange(k)] = gammas[1 : k + 1]
+    return B

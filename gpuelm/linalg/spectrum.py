@@ -1,0 +1,76 @@
+"""Many filtered solutions at once, and their leave-one-out errors, from one decomposition."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.linalg.problem import HeldOut, Probe, Shape
+from gpuelm.linalg.selection import Errors, held_out, left_out, residuals_of
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """``AᵀA == vectors @ diag(values) @ vectors.T``, with A centred if there is an intercept.
+
+    `moments` is ``Yᵀ A vectors``, (K, r). `means` holds the weighted mean of each column of a
+    block, or zeros without an intercept, and `weight` the total weight. A solution is given by its
+    gains, (r,), which stand in for ``1 / values``. `vectors` is on the device, the rest on the host.
+    """
+
+    backend: Backend
+    shape: Shape
+    values: np.ndarray
+    vectors: Array
+    moments: np.ndarray
+    means: np.ndarray
+    weight: float
+
+    def coef(self, gains: np.ndarray) -> np.ndarray:
+        backend, n = self.backend, self.shape.n_columns
+        coef = backend.to_host(backend.upload(self.moments * gains) @ self.vectors.T)
+        if not self.shape.intercept:
+            return coef
+        return np.column_stack([coef, self.means[n + 1 :] - coef @ self.means[:n]])
+
+    def leave_one_out(self, probe: Probe, gains: np.ndarray) -> tuple[Errors, np.ndarray]:
+        """The errors and the leverages, (m, n), of the probe's rows under each row of `gains`."""
+        backend, shape, xp = self.backend, self.shape, self.backend.xp
+        n, dtype = shape.n_columns, shape.dtype
+        vectors, means = backend.cast(self.vectors, dtype), backend.upload(self.means, dtype)
+        filters, moments = backend.upload(gains, dtype), backend.upload(self.moments, dtype)
+        per_pass = max(1, min(shape.n_targets, n // len(gains)))  # bounds the size of `fitted`
+
+        def measure(block: Array) -> np.ndarray:
+            root = block[:, n : n + 1]
+            centred = block - root * means
+            Z = centred[:, :n] @ vectors
+            squares = backend.zeros((block.shape[0], len(gains)))
+            for k in range(0, shape.n_targets, per_pass):
+                stop = min(k + per_pass, shape.n_targets)
+                weights = xp.reshape(moments[k:stop, None, :] * filters, (-1, Z.shape[1]))
+                fitted = xp.reshape(Z @ weights.T, (-1, stop - k, len(gains)))
+                fitted -= centred[:, n + 1 + k : n + 1 + stop, None]
+                squares += xp.sum(backend.cast(fitted, "float64") ** 2, axis=1)
+            Z *= Z
+            leverage = Z @ filters.T + root**2 * (shape.intercept / self.weight)
+            return backend.to_host(xp.stack([squares, backend.cast(leverage, "float64")]))
+
+        spare = probe.problem.budget.limit - 3 * 8 * n * len(self.values)
+        squares, leverage = np.concatenate(probe.problem.map_blocks(measure, spare, 5), axis=1)
+        squares = left_out(np.sqrt(squares / shape.n_targets), leverage, dtype) ** 2
+        return Errors(probe, squares), leverage
+
+
+def outputs_by_leverage(probe: Probe, coef: np.ndarray, leverage: np.ndarray) -> HeldOut:
+    """Leave-one-out outputs of a linear smoother, from its coefficients and the rows' leverages."""
+    backend, shape = probe.problem.backend, probe.problem.shape
+    device_coef = backend.upload(coef, shape.dtype)
+
+    def measure(block: Array) -> np.ndarray:
+        return backend.to_host(backend.xp.stack(residuals_of(block, device_coef, shape)))
+
+    parts = probe.problem.map_blocks(measure, probe.problem.budget.limit / 4)
+    targets, residuals = np.concatenate(parts, axis=1).astype(np.float64)
+    return held_out(probe, targets, left_out(residuals, leverage[:, None], shape.dtype))
