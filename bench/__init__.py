@@ -1,0 +1,1 @@
+"""Benchmarks of gpuelm beside its peers. ``python -m bench --help`` lists the suites."""
