@@ -1,0 +1,222 @@
+"""``GrowingELMRegressor`` and ``GrowingELMClassifier``."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpuelm.estimators.dataset import read_dataset
+from gpuelm.estimators.growth import grow
+from gpuelm.estimators.growth_settings import check_continuation, read_growth
+from gpuelm.estimators.inputs import is_dask
+from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.estimators.settings import read_seed
+
+
+class _GrowingELM(Predictor):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the model. If that fails or is interrupted, the estimator stays as it was.
+
+        X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
+        a memmap, or an HDF5 or Zarr array. Weights multiply squared errors.
+        """
+        classify = isinstance(self, Classifier)
+        settings = read_growth(self, classify)
+        if is_dask(X):
+            raise ValueError(
+                f"{type(self).__name__} keeps a basis with an entry for every row, so it cannot "
+                f"fit a Dask collection. Use {'ELMClassifier' if classify else 'ELMRegressor'}, "
+                "which can, or compute the collection first."
+            )
+        dataset = read_dataset(X, y, sample_weight, classify, settings.resources.memory_limit)
+        source = dataset.for_fit(getattr(self, "class_weight", None))
+        earlier = vars(self).get("_state") if settings.warm_start else None
+        if earlier is not None:
+            self._check_columns(X)
+            check_continuation(settings, earlier, dataset.schema)
+        seed = read_seed(self) if earlier is None else earlier.seed
+        self._state = grow(source, dataset.schema, settings, seed, earlier)
+        return self
+
+    @property
+    def n_hidden_(self) -> int:
+        return self._layer().n_nodes
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        return self._fitted().history
+
+
+class GrowingELMRegressor(Regressor, _GrowingELM):
+    """An extreme learning machine that adds hidden nodes until it has enough (SMP-ELM).
+
+    Each node updates the exact least-squares fit by Greville's method, in a factored form. Growing
+    to L nodes on N rows takes about ``4 N L²`` operations, ``2 N L²`` more for each further
+    candidate, and memory for ``N * max_hidden`` numbers. Nothing of N rows is kept afterwards.
+
+    Parameters
+    ----------
+    max_hidden : int
+        The most nodes to grow.
+    initial_hidden, step : int
+        The first size at which the errors are looked at, and the nodes added between looks.
+    n_candidates : "auto" or int
+        Draw this many nodes for each place, and keep the one that cuts the residual most. "auto"
+        draws up to 16, fewer as steps grow dear, and chooses only where the gain is beyond luck.
+    target_rmse : None or float
+        Stop once the training RMSE (weighted, in y's units, pooled over the outputs) is at most
+        this, and give a ``ConvergenceWarning`` if ``max_hidden`` comes first. None stops once the
+        leave-one-out error no longer falls, and keeps the size at which it was least.
+    prune : bool
+        Afterwards, remove the least useful nodes as far as that lowers the leave-one-out error. A
+        target that was reached stays reached.
+    warm_start : bool
+        Go on from the fitted nodes, scaling and ridge. The output weights come from the new data.
+    activation, gain, scaling, direct_links, fit_intercept
+        As in ``ELMRegressor``. The activations of a tuple take turns.
+    init : {"auto", "normal", "uniform", "pairs", "adaptive"}
+    alpha : "auto" or float
+        The ridge. "auto" is settled before growing, by leave-one-out error on a sample of rows.
+    dtype : {"auto", "float32", "float64"}
+        "auto" is float64.
+    device, memory_limit, verbose, random_state
+        As in ``ELMRegressor``.
+
+    Attributes
+    ----------
+    n_hidden_ : int
+        The nodes kept. One that depends numerically on earlier ones has the weight 0.
+    history_ : dict of arrays
+        "n_hidden", "train_error" and "loo_error" (both RMSE) and "seconds" since the fit began,
+        at each step of growth. "loo_error" includes an allowance for choosing among candidates.
+    hidden_layer_, coef_, intercept_, alpha_, init_, gain_, direct_links_, dtype_, device_
+        As in ``ELMRegressor``.
+
+    Notes
+    -----
+    ``n_candidates=1, alpha=0, init="uniform", scaling="minmax", fit_intercept=False,
+    direct_links=False`` is the algorithm of Randriamamonjy, Randimbindrainibe and Robinson,
+    "Sequential Moore-Penrose Inverse Based Extreme Learning Machine with Growth of Hidden Nodes".
+
+    Examples
+    --------
+    >>> X = np.linspace(-3, 3, 200)[:, None]
+    >>> model = GrowingELMRegressor(target_rmse=0.01, random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> model.n_hidden_ < 20, bool(model.history_["train_error"][-1] <= 0.01)
+    (True, True)
+    """
+
+    def __init__(
+        self,
+        max_hidden: int = 1000,
+        *,
+        initial_hidden: int = 1,
+        step: int = 1,
+        n_candidates: str | int = "auto",
+        target_rmse: float | None = None,
+        prune: bool = False,
+        warm_start: bool = False,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        fit_intercept: bool = True,
+        alpha: str | float = "auto",
+        dtype: str = "auto",
+        device: str = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.max_hidden = max_hidden
+        self.initial_hidden = initial_hidden
+        self.step = step
+        self.n_candidates = n_candidates
+        self.target_rmse = target_rmse
+        self.prune = prune
+        self.warm_start = warm_start
+        self.activation = activation
+        self.init = init
+        self.gain = gain
+        self.scaling = scaling
+        self.direct_links = direct_links
+        self.fit_intercept = fit_intercept
+        self.alpha = alpha
+        self.dtype = dtype
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+        self.random_state = random_state
+
+
+class GrowingELMClassifier(Classifier, _GrowingELM):
+    """A classifier that adds hidden nodes until it has enough (SMP-ELM).
+
+    It fits ±1 targets by least squares and calibrates the outputs into probabilities. The cost, the
+    parameters and the attributes are those of ``GrowingELMRegressor``, and these.
+
+    Parameters
+    ----------
+    target_accuracy : None or float in (0, 1]
+        Stop once the weighted training accuracy is at least this. It replaces ``target_rmse``.
+    class_weight : None, "balanced" or dict
+        As in ``ELMClassifier``.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    history_ : dict of arrays
+        Its errors are the RMSE of the fit to the ±1 targets. It also holds "train_accuracy".
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
+    >>> model = GrowingELMClassifier(target_accuracy=1.0, random_state=0).fit(X, y)
+    >>> model.predict([[8.5]]).tolist()
+    ['high']
+    """
+
+    def __init__(
+        self,
+        max_hidden: int = 1000,
+        *,
+        initial_hidden: int = 1,
+        step: int = 1,
+        n_candidates: str | int = "auto",
+        target_accuracy: float | None = None,
+        prune: bool = False,
+        warm_start: bool = False,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        fit_intercept: bool = True,
+        alpha: str | float = "auto",
+        dtype: str = "auto",
+        device: str = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        self.max_hidden = max_hidden
+        self.initial_hidden = initial_hidden
+        self.step = step
+        self.n_candidates = n_candidates
+        self.target_accuracy = target_accuracy
+        self.prune = prune
+        self.warm_start = warm_start
+        self.activation = activation
+        self.init = init
+        self.gain = gain
+        self.scaling = scaling
+        self.direct_links = direct_links
+        self.fit_intercept = fit_intercept
+        self.alpha = alpha
+        self.dtype = dtype
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+        self.random_state = random_state
+        self.class_weight = class_weight

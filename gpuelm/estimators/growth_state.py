@@ -1,0 +1,29 @@
+"""What a growing fit leaves behind: immutable, on the host, and of no size that follows the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuelm.estimators.dataset import Schema
+from gpuelm.estimators.state import Model, Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Grown:
+    """A grown model, its history, and what ``warm_start`` needs to go on.
+
+    The layer keeps its nodes by activation, so `order` (int64) gives the position in the layer of
+    the first node that was added, the second, and so on. `charges` (float64), in the same order, is
+    what choosing each node among candidates adds to the logarithm of the squared leave-one-out
+    error. `seed`, below 2⁶², fixes the nodes of every place, and `next_place` is the first place
+    that is still to fill.
+    """
+
+    schema: Schema
+    model: Model
+    uncertainty: Uncertainty
+    history: dict[str, np.ndarray]
+    order: np.ndarray
+    charges: np.ndarray
+    seed: int
+    next_place: int
