@@ -376,10 +376,47 @@ def test_syrk_takes_a_range_of_columns(gpu, dtype, draw, shape, outer):
     assert_close(gpu.xp.tril(out), np.tril(before + A @ A.T), dtype)
 
 
-def test_syrk_of_a_tall_block(gpu, dtype, draw):
-    A, out = draw(5000, 3), gpu.zeros((3, 3), dtype)
-    gpu.syrk(gpu.upload(A, dtype), out)
-    assert_close(gpu.xp.tril(out), np.tril(A.T @ A), dtype)
+@pytest.mark.parametrize("length", [5000, 8192, 9001])
+@pytest.mark.parametrize("outer", [False, True])
+@pytest.mark.parametrize("strided", [False, True])
+def test_syrk_of_a_long_sum(gpu, dtype, draw, length, outer, strided):
+    A, before = draw(length, 3), draw(3, 3)
+    stored = np.pad(A.T if outer else A, ((0, 0), (0, int(strided))))
+    out = gpu.upload(np.pad(before, ((0, 0), (0, int(strided)))), dtype)[:, :3]
+    gpu.syrk(gpu.upload(stored, dtype)[:, : length if outer else 3], out, outer=outer)
+    assert_close(gpu.xp.tril(out), np.tril(before + A.T @ A), dtype)
+
+
+@pytest.fixture
+def syrk_shapes(emulated, monkeypatch):
+    """The shape of the operand in each call of cuBLAS's syrk."""
+    shapes, syrk = [], emulated.cupy.cublas.syrk
+
+    def record(trans, a, **options):
+        shapes.append(a.shape)
+        return syrk(trans, a, **options)
+
+    monkeypatch.setattr(emulated.cupy.cublas, "syrk", record)
+    return shapes
+
+
+def test_syrk_never_copies_a_whole_wide_matrix(syrk_shapes, dtype):
+    gpu = get_backend(0)
+    gpu.syrk(gpu.zeros((5, 5001), dtype)[:, :-1], gpu.zeros((5, 5), dtype), outer=True)
+    assert syrk_shapes == [(5, 2048), (5, 2048), (5, 904)]
+
+
+def test_syrk_batches_the_runs_of_a_narrow_block(syrk_shapes, dtype):
+    gpu = get_backend(0)
+    gpu.syrk(gpu.zeros((100 * 2048 + 7, 3), dtype), gpu.zeros((3, 3), dtype))
+    assert syrk_shapes == [(7, 3)]
+
+
+def test_rbf_centres_are_measured_once(gpu, draw):
+    Z, nodes, H = layer(draw, "rbf", 5, 70, 9)
+    nodes, products = gpu.load_nodes(nodes, "float64"), gpu.upload(Z @ nodes.weights)
+    nodes.weights[...] = np.nan
+    assert_close(gpu.activate(products, nodes, gpu.upload(np.sum(Z**2, axis=1))), H, "float64")
 
 
 def test_cholesky_reads_the_lower_triangle_of_a_corner(gpu, dtype, draw):

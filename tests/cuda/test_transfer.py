@@ -40,6 +40,13 @@ def test_any_host_array_arrives_c_ordered(cuda, name, dtype):
     np.testing.assert_array_equal(gpu.to_host(result), host)
 
 
+@pytest.mark.parametrize("name", ["c", "small"])
+def test_extended_precision_arrives_as_float64(cuda, name):
+    gpu = CudaBackend(cuda, 0)
+    result = gpu.cast(gpu.upload(ARRAYS[name].astype(np.longdouble)), "float64")
+    np.testing.assert_array_equal(gpu.to_host(result + 1), ARRAYS[name] + 1)
+
+
 @pytest.mark.parametrize("size", [4, 3000])
 def test_threads_may_reuse_their_buffers_at_once(cuda, size):
     gpu = CudaBackend(cuda, 0)

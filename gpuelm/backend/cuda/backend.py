@@ -13,12 +13,13 @@ from gpuelm.backend.cuda.launchers import (
     MAX_GRID_YZ,
     MAX_NODES,
     MAX_OUTPUTS,
+    Centres,
     Launchers,
     sweep_columns,
 )
 from gpuelm.backend.cuda.layout import is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.nodes import Array, Nodes
 
 #: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
 NARROW = 64
@@ -39,6 +40,10 @@ class CudaBackend(DenseBackend):
         super().__init__(cupy, index)
         self._kernels = Launchers(cupy, index)
         self._passes = Verdicts(cupy, self._kernels).passes
+
+    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
+        loaded = super().load_nodes(nodes, dtype)
+        return Centres.of(loaded) if nodes.activation == "rbf" else loaded
 
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
         dtype = nodes.bias.dtype.name

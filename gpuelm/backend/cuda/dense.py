@@ -13,7 +13,9 @@ from gpuelm.backend.portable import Backend
 
 # cuBLAS may add a whole block's rows into one float32 accumulator, whose error grows with their
 # number. Shorter runs, added up afterwards, keep it near that of a CPU's blocked sum.
-_FLOAT32_RUN = 2048
+_RUN = 2048
+# syrk shares out the tiles of its result. One this narrow has too few of them to fill a GPU.
+_FEW_TILES = 512
 
 
 def _namespace(cupy: Any) -> ModuleType:
@@ -53,8 +55,11 @@ class DenseBackend(Backend):
 
     def upload(self, array: np.ndarray, dtype: str | None = None) -> Array:
         host = np.asarray(array)
+        target = np.dtype(dtype or host.dtype.newbyteorder("="))
+        if target.type is np.longdouble:  # CuPy cannot compute with it, not even to convert it
+            target = np.dtype(np.float64)
         with self.active():
-            return self._uploader.upload(host, np.dtype(dtype or host.dtype.newbyteorder("=")))
+            return self._uploader.upload(host, target)
 
     def to_host(self, array: Array) -> np.ndarray:
         with self.active():
@@ -66,12 +71,18 @@ class DenseBackend(Backend):
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
         if A.size == 0:
             return
+        (n_rows, width), first = A.shape, 0
+        if not outer and width <= _FEW_TILES and n_rows >= 4 * _RUN:
+            first = n_rows - n_rows % _RUN
+            runs = self.contiguous(A[:first]).reshape(-1, _RUN, width)
+            out += (runs.mT @ runs).sum(axis=0, dtype=np.float64)
         # CuPy's wrapper is silently wrong for some strided operands, and right for C-ordered ones.
-        total, trans = self.contiguous(out), "N" if outer else "T"
-        step = len(A) if outer or A.dtype != np.float32 else _FLOAT32_RUN
-        for start in range(0, len(A), step):
-            rows = self.contiguous(A[start : start + step])
-            self._cublas.syrk(trans, rows, out=total, alpha=1.0, beta=1.0, lower=True)
+        # Strided ones are copied a run at a time, since A may take most of the memory.
+        total, length = self.contiguous(out), width if outer else n_rows
+        step = length if A.dtype == np.float64 and A.flags.c_contiguous else _RUN
+        for start in range(first, length, step):
+            run = self.contiguous(A[:, start : start + step] if outer else A[start : start + step])
+            self._cublas.syrk("N" if outer else "T", run, out=total, beta=1.0, lower=True)
         if total is not out:
             out[...] = total
 

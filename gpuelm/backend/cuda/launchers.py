@@ -4,6 +4,7 @@ An array that is only read may have any layout and dtype, and is copied if the k
 it. One that is updated in place must pass ``is_writable_as``. A wrong shape or device is an error.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,19 @@ def _groups(count: int, size: int) -> int:
 def sweep_columns(n_columns: int) -> int | None:
     """The columns a thread of ``sweep`` needs for this width, or None if a block is too small."""
     return next((n for n in sources.SWEEP_COLUMNS if n * SWEEP_THREADS >= n_columns), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Centres(Nodes):
+    """RBF nodes with the squared norms of their centres, for ``activate``."""
+
+    squares: Array
+
+    @classmethod
+    def of(cls, nodes: Nodes) -> "Centres":
+        if isinstance(nodes, cls):
+            return nodes
+        return cls("rbf", nodes.weights, nodes.bias, (nodes.weights * nodes.weights).sum(axis=0))
 
 
 class Launchers:
@@ -126,7 +140,7 @@ class Launchers:
         if nodes.activation == "rbf":
             if squares is None:
                 raise ValueError("RBF nodes need the squared norms of the rows.")
-            node_squares = (nodes.weights * nodes.weights).sum(axis=0)
+            node_squares = Centres.of(nodes).squares
         self._launch(
             self._instance("activate", dtype, nodes.activation.upper()),
             self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),

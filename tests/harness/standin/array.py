@@ -18,6 +18,9 @@ def unwrap(value):
             raise ValueError(
                 f"The array is on device {value._device}, but the current device is {getDevice()}."
             )
+        # CuPy allocates such arrays, but no kernel reads them.
+        if value.dtype.type is np.longdouble:
+            raise TypeError(f"Unsupported dtype {value.dtype}")
         return value._array
     if isinstance(value, np.ndarray):
         raise TypeError(f"Unsupported type {type(value)}")
