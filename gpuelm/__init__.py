@@ -3,6 +3,7 @@
 from gpuelm import hidden, linalg
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
+from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
 
 __version__ = "0.1.0"
@@ -11,6 +12,8 @@ __all__ = [
     "DeviceFallbackWarning",
     "ELMClassifier",
     "ELMRegressor",
+    "GrowingELMClassifier",
+    "GrowingELMRegressor",
     "HiddenLayer",
     "hidden",
     "linalg",

@@ -1,0 +1,147 @@
+"""The orthonormal factor Q of ``A = Q R``, extended by one column or by a block.
+
+Greville's ``c = a - A A⁺ a`` is ``a - Q z`` with ``z = Qᵀa``. Projecting twice keeps Q orthonormal
+to rounding however ill-conditioned A is, which the recurrence on A⁺ itself does not survive.
+"""
+
+import numpy as np
+
+from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
+from gpuelm.linalg.cholesky import checked_squares
+
+#: A column is dependent if less than this share of its length lies outside the basis.
+RTOL = {"float32": 1e-4, "float64": 1e-10}
+#: Columns in a block. Beyond this the products are no faster, and the work inside a block grows.
+BLOCK = 64
+# How far from orthonormal a block may be after its first pass, for the second to mend it.
+_MENDABLE = 1e-2
+# How many roundings of its length a column may differ by from its factored form.
+_BACKWARD_ERROR = 64
+
+
+class Basis:
+    """`rank` orthonormal rows of `length` entries, with room for `capacity`.
+
+    Columns of A come as rows here too. Each has a size, usually its length, and is dependent if
+    what lies outside the basis is no longer than `rtol` times that.
+    """
+
+    def __init__(
+        self, backend: Backend, length: int, capacity: int, dtype: str, rtol: float
+    ) -> None:
+        self.backend, self.length, self.dtype, self.rtol = backend, length, dtype, rtol
+        self.eps = float(np.finfo(dtype).eps)
+        self.rank = 0
+        self._rows = backend.empty((1, min(capacity, length + 1), length), dtype)
+
+    @property
+    def Q(self) -> Array:
+        return self._rows[0, : self.rank, :]
+
+    def reserve(self, count: int) -> None:
+        """Make room for `count` more rows. Doubling keeps the copies to a constant share."""
+        capacity, most = self._rows.shape[1], self.length + 1
+        if min(self.rank + count, most) > capacity:
+            capacity = min(max(self.rank + count, 2 * capacity), most)
+            rows = self.backend.empty((1, capacity, self.length), self.dtype)
+            rows[0, : self.rank, :] = self.Q
+            self._rows = rows
+
+    def propose(self, column: Array, size: Array) -> tuple[Array, Array]:
+        """Begin a step for one column, (1, n), of `size`, (1,), without waiting for the device.
+
+        Returns the next row of Q, which is zero if the column is dependent, and in float64 the
+        column's ``rank + 1`` coordinates. The basis changes only once these are given to ``accept``.
+        """
+        backend = self.backend
+        floor = size * self.rtol if self.rank < self.length else size + np.inf
+        z, length = backend.orthonormalize(self._rows, self.rank, column, floor)
+        coordinates = backend.cast(backend.xp.concat([z[0, :], length]), "float64")
+        return self._rows[0, self.rank, :], coordinates
+
+    def accept(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Finish the step from the coordinates on the host. Returns what ``extend`` does."""
+        independent = coordinates[-1:] > 0
+        self.rank += int(independent[0])
+        return coordinates[None, : self.rank], independent
+
+    def project(self, block: Array) -> Array:
+        """Take the basis out of the rows of `block`, once and in place. Return how much."""
+        if self.rank == 0:
+            return self.backend.zeros((block.shape[0], 0), self.dtype)
+        Z = block @ self.Q.T
+        block -= Z @ self.Q
+        return Z
+
+    def extend(self, rest: Array, Z: Array, sizes: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Add m columns in order, given what ``project`` left of them, `rest`, and returned, Z.
+
+        Returns their coordinates, (m, rank), and which were independent: the same as one step
+        after another would, but from matrix products. `rest` is overwritten.
+        """
+        backend, xp = self.backend, self.backend.xp
+        count, first = rest.shape[0], self.rank
+        coordinates, independent = np.zeros((count, first + count)), np.zeros(count, bool)
+        done = 0
+        while done < count:
+            known, left = self.rank, count - done
+            packed = xp.concat([rest @ rest.T, sizes[done:, None], Z], axis=1)
+            host = checked_squares(backend.to_host(packed))
+            coordinates[done:, known - Z.shape[1] : known] += host[:, left + 1 :]
+            taken, new, lower, inverse = self._leading_run(host[:, :left], host[:, left])
+            if len(new):
+                V = backend.upload(inverse, self.dtype) @ rest[:taken, :]
+                coordinates[done + new, : known + len(new)] += lower @ self._store(V)
+                independent[done + new] = True
+            done += taken
+            if done < count:
+                rest, added = rest[taken:, :], self._rows[0, known : self.rank, :]
+                Z = rest @ added.T
+                rest -= Z @ added
+        return coordinates[:, : self.rank], independent
+
+    def _leading_run(
+        self, gram: np.ndarray, sizes: np.ndarray
+    ) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        """Factor the Gram matrix of projected columns for as long as rounding lets it be trusted.
+
+        Returns the number of columns settled, the independent ones among them, their Cholesky
+        factor, and the matrix that turns the settled columns into nearly orthonormal rows.
+        """
+        count, lengths = len(gram), np.sqrt(gram.diagonal())
+        lower, inverse, growth = np.zeros((count, count)), np.zeros((count, count)), np.zeros(count)
+        new: list[int] = []
+        taken = count
+        for j in range(count):
+            k, floor = len(new), self.rtol * sizes[j]
+            if lengths[j] <= floor or self.rank == self.length:
+                continue
+            overlaps = inverse[:k] @ gram[j]
+            pivot = np.sqrt(max(gram[j, j] - overlaps @ overlaps, 0.0))
+            if k and (pivot <= floor or self.rank + k == self.length):
+                taken = j
+                break
+            lower[k, :k], lower[k, k] = overlaps, pivot
+            inverse[k] = -overlaps @ inverse[:k] / pivot
+            inverse[k, j] = 1 / pivot
+            growth[k] = np.linalg.norm(inverse[k] * lengths)
+            # The Gram matrix's rounding grows by growth², the projection's by the second term.
+            drift = self.eps * max(count * growth[k] ** 2, np.linalg.norm(inverse[k] * sizes))
+            if k and (drift > _MENDABLE or np.abs(lower[k]) @ growth > _BACKWARD_ERROR * sizes[j]):
+                taken = j
+                break
+            new.append(j)
+        k = len(new)
+        return taken, np.array(new, np.intp), lower[:k, :k], inverse[:k, :taken]
+
+    def _store(self, V: Array) -> np.ndarray:
+        """The second pass: add nearly orthonormal rows, and return their coordinates."""
+        backend, count = self.backend, V.shape[0]
+        Z = self.project(V)
+        host = backend.to_host(backend.xp.concat([V @ V.T, Z], axis=1)).astype(np.float64)
+        lower = np.linalg.cholesky(host[:, :count])
+        inverse = backend.upload(np.tril(np.linalg.inv(lower)), self.dtype)
+        self._rows[0, self.rank : self.rank + count, :] = inverse @ V
+        self.rank += count
+        return np.hstack([host[:, count:], lower])
