@@ -1,0 +1,46 @@
+"""Fits on real data with every parameter fixed, beside the other ELM packages."""
+
+import pytest
+
+from bench.fixed import PACKAGES, PEERS, race
+from bench.tables import margin, speeds, target, targets
+from bench.tasks import QUICK_NODES, QUICK_ROWS, real
+
+JOBS = [("protein", 500), ("protein", 2000), ("letter", 2000), ("mnist5k", 4000)]
+CASES = [(*job, model) for job in JOBS for model in ("gpuelm", *PEERS, "ridge-float64")]
+CASES += [("protein", 1000, model) for model in ("gpuelm", "gpuelm-auto-alpha", "ridgecv")]
+
+
+def job_name(name, n_hidden):
+    return f"{name}, L = {n_hidden:,}"
+
+
+@pytest.mark.parametrize(("name", "n_hidden", "model"), CASES)
+def test_fit(name, n_hidden, model, timed, record, quick, pytestconfig):
+    record(job=job_name(name, n_hidden), model=model)
+    task = real(name, most_rows=QUICK_ROWS if quick else None).standardised()
+    n_hidden = QUICK_NODES if quick else n_hidden
+    race(model, task, n_hidden, timed, record, pytestconfig.getoption("time_limit"))
+
+
+def report(rows):
+    yield "80% of the rows train. The score is R² on protein and otherwise accuracy."
+    yield speeds(rows)
+    lines = []
+    for name, n_hidden in JOBS:
+        job = job_name(name, n_hidden)
+        found = rows.where(job=job)
+        if name == "protein":
+            package, by_hand = (found.speedup("gpuelm", p) for p in (PACKAGES, "by-hand-float32"))
+            lines += [
+                target(f"{job}: speed over the ELM packages' defaults", package, "≥", 2.5),
+                target(f"{job}: speed over by hand", by_hand, "≥", 1.3 if n_hidden == 500 else 2.5),
+            ]
+        else:
+            speedup = found.speedup("gpuelm", PEERS)
+            lines.append(target(f"{job}: speed over every peer", speedup, ">", 1))
+        lost = found.most("score", model="ridge-float64") - found.most("score", model="gpuelm")
+        lines.append(margin(f"{job}: score below float64 Ridge", lost, "≤", 0.003))
+    job = job_name("protein", 1000)
+    speedup = rows.where(job=job).speedup("gpuelm-auto-alpha", "ridgecv")
+    yield targets([*lines, target(f'{job}: alpha="auto" over RidgeCV', speedup, "≥", 10)])

@@ -1,0 +1,70 @@
+"""Time and peak memory of a function, here or in a fresh process."""
+
+import ctypes
+import gc
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_MOST_ROUNDS = 15
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`peak` is the first round's resident memory beyond `before`. Both are None off Linux."""
+
+    result: Any
+    times: list[float]
+    peak: int | None
+    before: int | None
+
+
+def _status(key):
+    words = Path("/proc/self/status").read_text().split()
+    return int(words[words.index(key) + 1]) * 1024
+
+
+def _reset_peak():
+    """Lower the kernel's high-water mark to what is in use now, and return that."""
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)  # freed memory that stays resident would hide new use
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+        return _status("VmRSS:")
+    except OSError:
+        return None
+
+
+def measure(function, *, budget=2.0, synchronize=lambda: None, first=lambda run: run()):
+    """Repeat `function` for about `budget` seconds, and at least twice unless it takes over 5 s.
+
+    A `budget` of 0 means one round. ``first(run)`` makes the first call.
+    """
+    times = []
+
+    def run():
+        synchronize()
+        start = time.perf_counter()
+        result = function()
+        synchronize()
+        times.append(time.perf_counter() - start)
+        return result
+
+    before = _reset_peak()
+    result = first(run)
+    peak = before and max(0, _status("VmHWM:") - before)
+    if times[0] < 2.5 * budget:
+        run()
+        while sum(times) + min(times) < budget and len(times) < _MOST_ROUNDS:
+            run()
+    return Measurement(result, times, peak, before)
+
+
+def in_fresh_process(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
