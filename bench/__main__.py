@@ -16,6 +16,7 @@ def main(arguments):
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Run benchmark suites and print their tables. Other options go to pytest.",
+        epilog="The growing estimators have their own: python -m bench.smp_elm",
         allow_abbrev=False,
     )
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {', '.join(SUITES)}")

@@ -1,4 +1,7 @@
-"""gpuelm's peers at their defaults, but for the number of nodes."""
+"""gpuelm's peers at their defaults, but for the number of nodes.
+
+hpelm has no default activation and gets sigmoid nodes. gfdl's default is the identity.
+"""
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor

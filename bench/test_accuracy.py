@@ -137,11 +137,17 @@ def _scores(rows, verdicts):
     }:
         yield f"Missing: {', '.join(sorted(notes))}."
 
+    def lead(name, peer):
+        """The mean gap on the splits that the peer has run, which may not yet be all."""
+        theirs = rows.where(job=name, model=peer)
+        splits = tuple(row["split"] for row in theirs if "score" in row)
+        return rows.mean("score", job=name, model="gpuelm", split=splits) - theirs.mean("score")
+
     def leads(peers):
         """gpuelm's lead over the best of the peers, on each set where both have a score."""
         found = {}
         for name in names:
-            gaps = [mean("score", name, "gpuelm") - mean("score", name, peer) for peer in peers]
+            gaps = [lead(name, peer) for peer in peers]
             if gaps := [gap for gap in gaps if not math.isnan(gap)]:
                 found[name] = min(gaps)
         return found

@@ -39,7 +39,8 @@ def cupy(_cupy_in_force, record, monkeypatch):
     except CudaUnavailableError as error:
         if cuda_is_required():
             raise
-        record(model="gpuelm", note=f"Skipped: {error}")
+        if "gpu" not in (record.saved or {}):  # results brought from a GPU machine stay
+            record(model="gpuelm", note=f"Skipped: {error}")
         pytest.skip(str(error))
     monkeypatch.setenv("GPUELM_REQUIRE_CUDA", "1")
     record(gpu=STAND_IN if _cupy_in_force else cuda.describe(0))
