@@ -10,7 +10,7 @@ demo: $(VENV)/has-core
 	$(BIN)/python -m gpuelm demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def _error(estimator: Any, H: np.ndarray | None, X: np.ndarray, y: np.ndarray) -
 
 def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]]:
     rng = np.random.default_rng(0)
-    common = {
+    common: dict[str, Any] = {
         "alpha": _ALPHA,
         "dtype": dtype,
         "device": device,
@@ -46,7 +46,7 @@ def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]
         X = rng.standard_normal((331, n_features)) / np.sqrt(n_features / 5)
         y = np.sin(X.sum(axis=1))
         weights, bias = rng.standard_normal((n_features, 37)), rng.standard_normal(37)
-        layers = {
+        layers: dict[str, Any] = {
             name: ({"weights": weights, "bias": bias}, function(X @ weights + bias))
             for name, function in _ADDITIVE.items()
         }

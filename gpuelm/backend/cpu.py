@@ -82,7 +82,7 @@ class CpuBackend(Backend):
         return np.stack([trsv(upper, b, trans=trans, overwrite_x=True) for b in result])
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
-        values, vectors = scipy.linalg.eigh(A.T, lower=False, driver="evd", check_finite=False)
+        values, vectors = np.linalg.eigh(A, UPLO="L")
         return values, vectors
 
     def qr(self, A: Array) -> Array:

@@ -1,6 +1,7 @@
 """What every estimator shares: its one state attribute, and mapping new rows through a layer."""
 
 from collections.abc import Callable
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,17 @@ class LayerEstimator(BaseEstimator):
     def dtype_(self) -> str:
         return self._layer().dtype
 
+    def save(self, path: str | PathLike[str], *, training_state: bool = True) -> None:
+        """Write the fitted estimator to one file, which ``gpuelm.load`` opens in any later release.
+
+        If the save fails or is interrupted, a file already at `path` stays whole. A stream's file
+        holds its statistics and some training rows, so that ``partial_fit`` can go on;
+        ``training_state=False`` leaves those out.
+        """
+        from gpuelm.files import save
+
+        save(self, path, training_state)
+
     def _check_columns(self, X: Any) -> Table:
         """Check that X has the columns of the training data, by name and by number."""
         schema = self._fitted().schema
@@ -94,7 +106,7 @@ class LayerEstimator(BaseEstimator):
     def _portable(self) -> "LayerEstimator":
         """An estimator that answers as this one does now, and is light to send to workers."""
         light = object.__new__(type(self))
-        vars(light).update(vars(self))
+        light.__dict__.update(vars(self))
         return light
 
     def _map(

@@ -1,6 +1,6 @@
 """Applying a function of X batch by batch, on a device, with the result where it is wanted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def bring(X: Any, home: Backend, backend: Backend) -> Any:
 
 def map_rows(
     rows: Rows,
-    names: Sequence[str] | None,
+    names: np.ndarray | None,
     backend: Backend,
     compute: Callable[[Any], Array],
     *,

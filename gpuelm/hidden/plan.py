@@ -10,27 +10,9 @@ from gpuelm.hidden.features import check_width
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import Scaler, fit_scaler
 from gpuelm.hidden.search import choose_drawer
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
-
-
-@dataclass(frozen=True, eq=False)
-class LayerSpec:
-    """Checked parameters. A `gain` or `direct_links` of None, or an `init` of "auto", is open."""
-
-    n_hidden: int
-    activations: tuple[str, ...]
-    init: str | Nodes
-    gain: float | None
-    scaling: str | None
-    direct_links: bool | None
-
-    def shares(self) -> dict[str, int]:
-        """How many nodes each activation gets."""
-        count, shares = len(self.activations), dict.fromkeys(self.activations, 0)
-        for i, activation in enumerate(self.activations):
-            shares[activation] += (self.n_hidden + count - 1 - i) // count
-        return {activation: size for activation, size in shares.items() if size}
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,11 +81,19 @@ def _quantiles(X: Any) -> np.ndarray:
     return result
 
 
+def _sizes(survey: Survey) -> np.ndarray:
+    return np.maximum(np.abs(survey.columns.minimum), np.abs(survey.columns.maximum))
+
+
+def varying_columns(survey: Survey) -> np.ndarray:
+    """Which columns vary by more than rounding."""
+    span = survey.columns.maximum - survey.columns.minimum
+    return span > 4 * np.finfo(np.float64).eps * _sizes(survey)
+
+
 def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
     columns = survey.columns
     span = columns.maximum - columns.minimum
-    size = np.maximum(np.abs(columns.minimum), np.abs(columns.maximum))
-    varies = span > 4 * np.finfo(np.float64).eps * size
     if kind is None:
         return unscaled(columns.mean, float(columns.std.max()))
     if kind == "standard":
@@ -98,4 +106,5 @@ def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
         spread = np.where(high > low, np.minimum(columns.std, high - low), columns.std)
         quartiles = (third - first) / _NORMAL_IQR
         scale = np.where(quartiles > 0, np.maximum(quartiles, spread / 10), spread)
-    return Scaler(kind, center, np.where(varies & (scale > 0), scale, np.maximum(size, 1.0)))
+    usable = varying_columns(survey) & (scale > 0)
+    return Scaler(kind, center, np.where(usable, scale, np.maximum(_sizes(survey), 1.0)))

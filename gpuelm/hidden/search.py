@@ -1,15 +1,173 @@
-"""Settling init, gain and direct_links."""
+"""Settling `init`, `gain` and `direct_links`: one small, bounded search on a sample of rows.
 
-from typing import Any
+Each candidate is a pilot model. The first half of the rows shapes its nodes, all rows fit its
+weights, and the leave-one-out errors of the second half judge it. So no judge's target has shaped
+a node. The search starts from a choice that is good on most data, and moves only for a gain that
+the paired errors show to be more than luck.
+"""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+
+from gpuelm.backend.cpu import CPU
 from gpuelm.backend.nodes import Nodes
-from gpuelm.hidden.draw import Drawer
+from gpuelm.hidden.draw import Drawer, Examples, Sensitivity
+from gpuelm.hidden.pilot import PILOT_NODES, find_sensitivity, fit_pilot
+from gpuelm.hidden.scaling import Scaler, varying_columns
+from gpuelm.hidden.spec import LayerSpec
+from gpuelm.linalg.matrices import power_of_two
+from gpuelm.rows.survey import Survey
+from gpuelm.rows.targets import Coding
+
+_SEARCH_ROWS, _FEWEST_ROWS = 3000, 20
+_MOST_ENTRIES = 4_000_000
+_MOST_TARGETS = 32
+_GAINS = (0.25, 64.0)
+# How many standard errors a candidate must gain. Links can do great harm far from the data.
+_EVIDENCE, _EVIDENCE_FOR_LINKS = 1.0, 2.5
+_LARGEST_LINK = 1e3
 
 
-def choose_drawer(spec: Any, scaler: Any, survey: Any, coding: Any, seed: int, memory: int) -> Any:
-    Z = scaler.transform(survey.sample.X[: max(64, 4_000_000 // len(scaler.center))])
+@dataclass(frozen=True)
+class _Choice:
+    init: str
+    gain: float
+    direct_links: bool
+
+
+def _examples(scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int) -> Examples:
+    n_features = len(scaler.center)
+    fitting = min(_MOST_ENTRIES // n_features, memory // (32 * (n_features + 3 * PILOT_NODES)))
+    sample = survey.sample.head(min(_SEARCH_ROWS, max(200, fitting)))
+    Y = None
+    if sample.y is not None:
+        Y = coding.encode(sample.y)
+        Y = Y - np.median(Y, axis=0)
+        Y /= power_of_two(np.abs(Y).max())
+        if Y.shape[1] > _MOST_TARGETS:  # a random projection keeps squared errors in proportion
+            Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], _MOST_TARGETS))
+    weight = sample.represented_weight / sample.represented_weight.max()
+    Z = scaler.transform(sample.X)
+    return Examples(Z, Y, np.maximum(weight, 1e-12), varying_columns(survey))
+
+
+class _Search:
+    def __init__(
+        self,
+        spec: LayerSpec,
+        scaler: Scaler,
+        examples: Examples,
+        links: np.ndarray,
+        boost: float,
+        seed: int,
+    ) -> None:
+        self._boost = boost
+        self._spec = replace(spec, n_hidden=min(spec.n_hidden, PILOT_NODES))
+        self._scaler, self._examples, self._links, self._seed = scaler, examples, links, seed
+        self._half = len(examples) // 2
+        self._shapers = examples.take(slice(self._half))
+        self._sensitivity: Sensitivity | None = None
+        if spec.init in ("auto", "adaptive"):
+            self._sensitivity = find_sensitivity(self._shapers, scaler, PILOT_NODES // 2, seed)
+        self._errors: dict[_Choice, np.ndarray] = {}
+
+    def _judge(self, choice: _Choice) -> np.ndarray:
+        """The weighted squared leave-one-out error of each judging row."""
+        sensitivity = self._sensitivity if choice.init == "adaptive" else None
+        drawer = Drawer(
+            choice.init, choice.gain / self._boost, self._scaler, self._shapers, sensitivity
+        )
+        rng = np.random.default_rng(
+            [self._seed, 4]
+        )  # the same draws, so that only the rule differs
+        groups = [drawer.draw(name, size, rng) for name, size in self._spec.shares().items()]
+        links = self._links if choice.direct_links else None
+        outputs = fit_pilot(self._examples, groups, links, self._half).solution.held_out
+        if len(outputs.weight) < len(self._examples) - self._half:
+            return np.full(len(self._examples) - self._half, 1e30)
+        return outputs.weight * np.sum((outputs.targets - outputs.outputs) ** 2, axis=1)
+
+    def best(self, current: _Choice, rivals: list[_Choice], evidence: float = _EVIDENCE) -> _Choice:
+        """The rival of least error among those that clearly beat `current`, or else `current`."""
+        new = [choice for choice in (current, *rivals) if choice not in self._errors]
+
+        def task(start: int, stop: int) -> None:
+            self._errors.update({choice: self._judge(choice) for choice in new[start:stop]})
+
+        CPU.split(task, len(new), CPU.workers())
+        gains = {rival: self._errors[current] - self._errors[rival] for rival in rivals}
+        clear = [c for c, g in gains.items() if g.mean() > evidence * g.std() / np.sqrt(len(g))]
+        return max(clear, key=lambda choice: gains[choice].mean(), default=current)
+
+    def best_gain(self, choice: _Choice) -> _Choice:
+        """Double or halve the gain for as long as that helps."""
+        while True:
+            gains = [g for g in (choice.gain / 2, choice.gain * 2) if _GAINS[0] <= g <= _GAINS[1]]
+            better = self.best(choice, [replace(choice, gain=gain) for gain in gains])
+            if better == choice:
+                return choice
+            choice = better
+
+
+def _usual_gain(spec: LayerSpec) -> float:
+    if spec.init == "uniform":
+        return 1.0
+    return 2.0 if {"sigmoid", "rbf"} & set(spec.activations) else 1.0
+
+
+def _search(
+    spec: LayerSpec, scaler: Scaler, survey: Survey, examples: Examples, choice: _Choice, seed: int
+) -> _Choice:
+    columns, links = survey.columns, np.empty((len(examples), 0))
+    reach = np.maximum(columns.maximum - scaler.center, scaler.center - columns.minimum)
+    open_links = (
+        spec.direct_links is None
+        and scaler.kind is not None
+        and len(reach) <= min(spec.n_hidden, PILOT_NODES) // 2
+        and bool((reach / scaler.scale < _LARGEST_LINK).all())
+    )
+    open_gain = spec.gain is None and spec.init != "uniform" and set(spec.activations) != {"relu"}
+    if not (open_gain or open_links or spec.init == "auto"):
+        return choice
+    if open_links or (choice.direct_links and len(reach) <= PILOT_NODES):
+        X = survey.sample.X[: len(examples)]
+        X = X.toarray() if scipy.sparse.issparse(X) else X
+        links = np.clip((X - scaler.center) / scaler.scale, -_LARGEST_LINK, _LARGEST_LINK)
+    # A model with several times the pilots' nodes and rows resolves finer detail than they do.
+    larger = min(spec.n_hidden / PILOT_NODES, columns.count / len(examples))
+    boost = 1.0 if spec.init == "uniform" or larger < 2 else 1.5 if larger < 3.5 else 2.0
+    search = _Search(spec, scaler, examples, links, boost, seed)
+    if open_gain:
+        choice = search.best_gain(replace(choice, gain=choice.gain * boost))
+    if spec.init == "auto":
+        choice = search.best(choice, [replace(choice, init=init) for init in ("normal", "pairs")])
+    if open_links:
+        choice = search.best(choice, [replace(choice, direct_links=True)], _EVIDENCE_FOR_LINKS)
+    return choice
+
+
+def choose_drawer(
+    spec: LayerSpec, scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int
+) -> tuple[Drawer, bool]:
+    """Return the rule to draw nodes by, and whether to add direct links.
+
+    Stating the outcome as parameters gives the same nodes as the search did.
+    """
+    links = bool(spec.direct_links)
     if isinstance(spec.init, Nodes):
-        return Drawer("given", spec.gain or 1.0, scaler, Z, spec.init), bool(spec.direct_links)
-    init = "normal" if spec.init == "auto" else spec.init
-    gain = spec.gain or (1.0 if init == "uniform" else 2.0)
-    return Drawer(init, gain, scaler, Z), bool(spec.direct_links)
+        nothing = Examples(np.empty((0, len(scaler.center))), None, np.empty(0), np.empty(0))
+        return Drawer("given", spec.gain or 1.0, scaler, nothing, given=spec.init), links
+    examples = _examples(scaler, survey, coding, seed, memory)
+    # The pilots choose between rules, for which float32 is plenty.
+    rough = replace(examples, Z=examples.Z.astype(np.float32))
+    judgeable = examples.Y is not None and len(examples) >= _FEWEST_ROWS and examples.Y.any()
+    init = spec.init if spec.init != "auto" else "adaptive" if judgeable else "normal"
+    choice = _Choice(init, spec.gain or _usual_gain(spec), links)
+    if judgeable:
+        choice = _search(spec, scaler, survey, rough, choice, seed)
+    sensitivity = None
+    if choice.init == "adaptive":
+        sensitivity = find_sensitivity(examples, scaler, PILOT_NODES, seed)
+    return Drawer(choice.init, choice.gain, scaler, examples, sensitivity), choice.direct_links

@@ -38,6 +38,16 @@ def rounding_floor(diagonal: np.ndarray, dtype: str) -> np.ndarray:
     return 0.5 * float(np.finfo(dtype).eps) * np.sqrt(len(diagonal) + 16) * scale
 
 
+def shrinkage(squares: np.ndarray) -> np.ndarray:
+    """Factors for columns with these sums of squares, the last being the column of ones.
+
+    A column over a thousand times the usual size, such as an unscaled direct link, would drown the
+    others in a decomposition. Shrunk to that size, its penalty is still a millionth of theirs.
+    """
+    cap = 1e6 * max(np.median(squares), squares[-1], 1e-300)
+    return np.sqrt(cap / np.maximum(squares, cap))
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """``lower @ lower.T == gram + diag(ridge)``."""

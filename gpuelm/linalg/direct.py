@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor
+from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor, shrinkage
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import gather_gram, gram_bytes
 from gpuelm.linalg.problem import HeldOut, Options, Probe, Problem, Shape, Solution
@@ -30,15 +30,15 @@ def is_wide(shape: Shape) -> bool:
 
 def gram_solver_bytes(shape: Shape, options: Options) -> int:
     """The least working memory of the L×L form."""
-    # The matrix and its factor; or its centred copy, the eigenvectors and twice that to find them.
-    return max(gram_bytes(shape), shape.width**2 * (16 if options.alpha else 40))
+    # The matrix, its factor and a GPU's copy; or its centred copy, the eigenvectors and twice that to find them.
+    return max(gram_bytes(shape), shape.width**2 * (24 if options.alpha else 40))
 
 
 def direct_bytes(shape: Shape, options: Options) -> int:
     """The least working memory of ``solve_direct``."""
     if not is_wide(shape):
         return gram_solver_bytes(shape, options)
-    squares = 2 * shape.itemsize if options.alpha else 40
+    squares = 3 * shape.itemsize if options.alpha else 40
     return shape.n_rows * (shape.width * shape.itemsize + shape.n_rows * squares)
 
 
@@ -117,7 +117,12 @@ def _decompose(backend: Backend, gram: Array, shape: Shape) -> Spectrum:
     sums = xp.concat([gram[n, : n + 1], gram[n + 1 :, n]])
     weight = float(sums[n])
     means = sums * (shape.intercept / weight)
-    values, vectors = backend.eigh(gram[:n, :n] - sums[:n, None] * means[:n])
+    centred = gram[:n, :n] - sums[:n, None] * means[:n]
+    factors = backend.upload(shrinkage(diagonal_of(backend, gram)[: n + 1])[:n, None])
+    centred *= factors
+    centred *= factors.T
+    values, vectors = backend.eigh(centred)
+    vectors *= factors
     moments = (gram[n + 1 :, :n] - sums[n + 1 :, None] * means[:n]) @ vectors
     values, moments, means = (backend.to_host(array) for array in (values, moments, means))
     return Spectrum(backend, shape, values, vectors, moments, means, weight)

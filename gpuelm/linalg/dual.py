@@ -9,7 +9,7 @@ is ``eᵀ S y / (eᵀ S e)``, and row i's leave-one-out residual is ``(M y)ᵢ /
 import numpy as np
 
 from gpuelm.backend.nodes import Array
-from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor
+from gpuelm.linalg.cholesky import Factor, checked_squares, diagonal_of, rounding_floor, shrinkage
 from gpuelm.linalg.problem import Probe, Problem, Solution
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
@@ -21,6 +21,8 @@ from gpuelm.linalg.selection import (
     still_falling,
 )
 
+_SIZING_ROWS = 64
+
 
 class _Kernel:
     """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem."""
@@ -29,6 +31,12 @@ class _Kernel:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
         problem.progress.stage("Kernel matrix", shape.n_rows)
         self.block = problem.gather()
+        head = backend.to_host(self.block[: min(_SIZING_ROWS, shape.n_rows), : shape.n_columns + 1])
+        self.factors = shrinkage(
+            checked_squares(np.einsum("ij,ij->j", head, head, dtype=np.float64))
+        )[:-1]
+        if (self.factors < 1).any():
+            self.block[:, : shape.n_columns] *= backend.upload(self.factors, shape.dtype)
         self.matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
         backend.syrk(self.block[:, : shape.n_unknowns], self.matrix, outer=True)
         problem.progress.advance(shape.n_rows)
@@ -52,7 +60,7 @@ class _Kernel:
     def coef(self, dual: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         backend, shape = self.backend, self.shape
         coef = backend.to_host(backend.upload(dual, shape.dtype) @ self.block)
-        return np.hstack([coef[:, : shape.n_columns], intercept])
+        return np.hstack([coef[:, : shape.n_columns] * self.factors, intercept])
 
 
 def solve_dual(problem: Problem, alpha: float | None) -> Solution:

@@ -97,7 +97,7 @@ def _reduce(matrix: Matrix, start: Any, n_steps: int, mode: str) -> tuple[Array,
         alphas, gammas = recurrence.fetch(0)[:, 0, :].T
         if recurrence.n_steps == n_steps or alphas[-1] == 0:
             break
-    k = min(n_steps, np.count_nonzero(alphas))
+    k = min(n_steps, int(np.count_nonzero(alphas)))
     if gammas[k] == 0:
         _complete(backend, left, k)
     B = backend.upload(bidiagonal(alphas, gammas, k) * matrix.unit)

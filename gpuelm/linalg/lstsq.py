@@ -122,7 +122,7 @@ def sketch_lstsq(
     alpha : float
     tol : float or None
         Stop once the objective is estimated to be within this share of its minimum. None means
-        5e-4 in float32 and 1e-10 in float64.
+        1e-3 in float32 and 1e-10 in float64.
     max_iter : int or None
         None means 100.
     random_state : None, int, RandomState or Generator

@@ -9,13 +9,14 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import HOST, Home, is_foreign, locate, make_budget, move
+from gpuelm.backend.devices import HOST, Home, is_foreign, locate, move
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
+from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
-from gpuelm.linalg.operators import Blocks, Hashing, Operator
-from gpuelm.linalg.problem import Problem, Shape
+from gpuelm.linalg.operators import Hashing, Operator
+from gpuelm.linalg.problem import Shape
 
 _COLUMNS_AT_A_TIME = 64
 _ENTRIES_PER_WORKER = 1 << 21
@@ -151,21 +152,3 @@ class MatrixOperator(Operator):
         A = matrix.dense if matrix.dense is not None else np.hstack(list(matrix.column_ranges()))
         problem = ArrayProblem(backend, A, self._targets.T, replace(self.shape, dtype="float64"))
         return RidgeFit(backend, gather_gram(problem), problem.shape, alpha).coef
-
-
-class ArrayProblem(Problem):
-    """The rows of a dense A and Y, (N, K), of weight 1."""
-
-    def __init__(self, backend: Backend, A: Array, Y: Array, shape: Shape) -> None:
-        self.backend, self.shape, self.budget = backend, shape, make_budget(None, backend)
-        self._A, self._Y = A, Y
-
-    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
-        backend, dtype = self.backend, self.shape.dtype
-        for first in range(start, stop, size):
-            rows = slice(first, min(first + size, stop))
-            A, Y = (backend.cast(part[rows, :], dtype) for part in (self._A, self._Y))
-            block = backend.xp.concat([A, backend.xp.ones_like(A[:, :1]), Y], axis=1)
-            if out is not None:
-                out[rows, :] = block
-            yield first, block

@@ -18,7 +18,7 @@ from gpuelm.linalg.recurrence import Recurrence
 from gpuelm.linalg.svd import rank_tolerance
 
 #: How far above its minimum the objective may stay, relatively.
-TOLERANCES = {"float32": 5e-4, "float64": 1e-10}
+TOLERANCES = {"float32": 1e-3, "float64": 1e-10}
 MAX_STEPS = 100
 # About the least squared singular value that a sketch of twice the columns leaves.
 _LEAST_EIGENVALUE = 1 / 3

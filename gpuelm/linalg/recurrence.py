@@ -90,7 +90,8 @@ class Recurrence:
         if k == 0:
             return self.backend.zeros((n_starts, self.basis.shape[2]))
         y = self.backend.upload(coordinates)
-        return (y[:, None, :] @ self.basis[:n_starts, :k, :])[:, 0, :]
+        # One at a time, since a batched product may copy the whole basis.
+        return self.backend.xp.stack([y[i, :] @ self.basis[i, :k, :] for i in range(n_starts)])
 
 
 def bidiagonal(alphas: np.ndarray, gammas: np.ndarray, k: int) -> np.ndarray:

@@ -94,7 +94,7 @@ class _Trials:
         trace, least = self.ridge.diagonal[:n].sum(), self.ridge.least_ridge / 10
         # Good ridges lie near 1 for nodes of ordinary spread and rows of weight 1.
         spread = 10 * np.median(self.ridge.diagonal[:n]) / self.ridge.operator.shape.n_rows
-        first = 10 ** np.round(np.log10(max(spread, 30 * least)))
+        first = 10.0 ** round(float(np.log10(max(spread, 30 * least))))
         trials = [self.at(first)]
         for factor in 0.1, 10.0:
             best = trials[0]

@@ -31,11 +31,12 @@ def svd_bytes(shape: Shape, options: Options) -> int:
 def _triangle(problem: Problem) -> Array:
     """R of ``[A | 1 | Y] = Q R``. Each step factors the R so far, stacked on more rows."""
     backend, shape = problem.backend, problem.shape
-    row = 3 * shape.width * shape.itemsize  # the stack, and two copies inside the factorisation
+    row = 40 * shape.width  # the blocks, their stack, and copies inside the factorisation
     held = row * min(shape.width, shape.n_rows)
     workers, size = problem.plan(2 * shape.width**2, 2 * held, problem.budget.limit)
-    fitting = (problem.budget.limit / workers - held) // (2 * row)
-    per_step = max(size, min(fitting, max(8 * shape.width, 4096)))
+    fitting = (problem.budget.limit / workers - held) // (2 * row + problem.row_bytes)
+    per_step = int(max(1, min(fitting, max(8 * shape.width, size))))
+    size = min(size, per_step)
 
     def factor(parts: list[Array]) -> Array:
         return backend.qr(backend.xp.concat(parts, axis=0))

@@ -1,6 +1,5 @@
 """One cheap pass over the rows that checks them, measures each column and draws a sample."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -61,7 +60,7 @@ def sample_size(row_bytes: int, memory_limit: int) -> int:
     return int(np.clip(memory_limit // (16 * row_bytes), _FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
 
 
-def check_finite(X: Array, home: Backend, names: Sequence[str] | None) -> None:
+def check_finite(X: Array, home: Backend, names: np.ndarray | None) -> None:
     """Refuse rows that hold a NaN or an infinity, and name the column."""
     if scipy.sparse.issparse(X):
         bad = ~np.isfinite(X.data)
@@ -80,10 +79,10 @@ def check_finite(X: Array, home: Backend, names: Sequence[str] | None) -> None:
         )
 
 
-def _measure_dense(X: Array, home: Backend, names: Sequence[str] | None) -> Columns:
+def _measure_dense(X: Array, home: Backend, names: np.ndarray | None) -> Columns:
     xp, axis = home.xp, 0
     values = home.cast(X, "float64")
-    if X.shape[1] < 32:  # reductions across short rows are slow
+    if X.shape[1] < 32 or home is not CPU:  # reducing down few or strided columns is slow
         values, axis = home.contiguous(values.T), 1
     low, high = xp.min(values, axis=axis, keepdims=True), xp.max(values, axis=axis, keepdims=True)
     with np.errstate(invalid="ignore"):
@@ -103,7 +102,7 @@ def _measure_dense(X: Array, home: Backend, names: Sequence[str] | None) -> Colu
     return Columns(X.shape[0], *measured)
 
 
-def _measure_sparse(X: Array, names: Sequence[str] | None) -> Columns:
+def _measure_sparse(X: Array, names: np.ndarray | None) -> Columns:
     check_finite(X, CPU, names)
     (n_rows, n_features), X = X.shape, X.astype(np.float64)
     low, high = (extreme(axis=0).toarray().ravel() for extreme in (X.min, X.max))
@@ -131,7 +130,7 @@ def _candidates(batch: Batch, rows: Rows, seed: int, size: int, bar: float) -> S
     return Sample(X, y, weight, numbers[chosen], priority[chosen], bar)
 
 
-def _survey_rows(rows: Rows, seed: int, size: int, names: Sequence[str] | None) -> Survey:
+def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> Survey:
     home = rows.home
     batch_bytes = min(rows.read_bytes, 1 << 20) if home is CPU else home.block_bytes // 4
     step = max(16, batch_bytes // (rows.row_bytes + 32))
@@ -161,7 +160,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Sequence[str] | None) 
     return reduce(partial(Survey.merge, size=size), parts)
 
 
-def survey(source: Source, seed: int, size: int, names: Sequence[str] | None = None) -> Survey:
+def survey(source: Source, seed: int, size: int, names: np.ndarray | None = None) -> Survey:
     """Check that X is finite, measure its columns, and sample at most `size` rows."""
     task = partial(_survey_rows, seed=seed, size=size, names=names)
     return source.fold(task, partial(Survey.merge, size=size))

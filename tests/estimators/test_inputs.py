@@ -1,0 +1,310 @@
+"""The forms that data come in, awkward values, and what is refused."""
+
+import io
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_multilabel_classification
+
+from gpuelm import ELMClassifier, ELMRegressor
+from tests.helpers import curved, peak_bytes
+
+X, y = curved(240)
+
+
+def regressor(**parameters):
+    return ELMRegressor(**{"n_hidden": 40, "random_state": 0, **parameters})
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.ndarray.tolist,
+        np.asfortranarray,
+        read_only,
+        lambda A: np.repeat(A[::-1], 2, axis=1)[::-1, ::2],
+        lambda A: A.astype(np.int8),
+        lambda A: A.astype(">f8"),
+        lambda A: A.astype(object),
+        np.ma.masked_array,
+        scipy.sparse.csr_matrix,
+        scipy.sparse.csc_array,
+        scipy.sparse.coo_array,
+    ],
+)
+def test_every_form_of_the_same_values_gives_the_same_model(form):
+    whole = np.round(9 * X)
+    predicted = regressor().fit(form(whole), y).predict(form(whole))
+    assert predicted.dtype == np.float64
+    assert_allclose(predicted, regressor().fit(whole, y).predict(whole), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_outputs_follow_the_inputs_precision_and_the_fitted_attributes(dtype):
+    model = regressor(dtype=dtype, direct_links=True, activation=("rbf", "relu", "sine")).fit(X, y)
+    H = model.hidden_layer_.transform(X)
+    assert (model.dtype_, H.shape) == (dtype, (240, 44))
+    assert_allclose(model.predict(X), H @ model.coef_.T + model.intercept_, atol=1e-4)
+    assert model.predict(X.astype("float32")).dtype == np.float32
+    assert model.fit(X, y[:, None]).predict(X).shape == (240, 1)
+
+
+@pytest.mark.parametrize("scaling", ["robust", "standard", "minmax", None])
+@pytest.mark.parametrize("activation", ["sigmoid", "rbf"])
+def test_wide_sparse_input_matches_dense(scaling, activation):
+    rng = np.random.default_rng(0)
+    dense = rng.standard_normal((150, 400)) * (rng.random((150, 400)) < 0.02)
+    dense[:, 0] = 5 + X[:150, 0]
+    options = {"scaling": scaling, "activation": activation, "init": "normal", "gain": 1}
+    sparse = scipy.sparse.csr_array(dense)
+    model, expected = (regressor(**options).fit(inputs, y[:150]) for inputs in (sparse, dense))
+    assert_allclose(model.predict(sparse), expected.predict(dense), atol=1e-7)
+
+
+def test_sparse_input_is_not_made_dense():
+    rng, size = np.random.default_rng(0), 20_000
+    entries = rng.random(5 * size), (np.arange(5 * size) // 5, rng.integers(size, size=5 * size))
+    sparse = scipy.sparse.coo_array(entries, shape=(size, size))
+    model = regressor(n_hidden=20, init="normal", gain=1)
+    assert peak_bytes(lambda: model.fit(sparse, rng.random(size)).predict(sparse)) < size**2 / 2
+
+
+def test_the_callers_arrays_stay_as_they_were():
+    repeated = scipy.sparse.csr_array(([1.0, 2, 3, 4], [1, 1, 0, 0], [0, 3, 4]), shape=(2, 2))
+    regressor().fit(repeated, [0, 1])
+    assert repeated.data.tolist() == [1, 2, 3, 4]
+    weights = np.ones((4, 3))
+    model = regressor(init={"weights": weights, "bias": np.zeros(3)}, scaling=None)
+    before = model.fit(read_only(X), read_only(y), read_only(1 + y**2)).predict(X)
+    weights[:] = 0
+    assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("scaling", ["robust", "standard", "minmax", None])
+@pytest.mark.parametrize(("size", "offset"), [(1e30, 0), (1e-30, 0), (1, 1.7e9)])
+def test_units_and_offsets_do_not_matter(dtype, scaling, size, offset):
+    options = {"dtype": dtype, "scaling": scaling, "activation": ("sigmoid", "rbf"), "gain": 2}
+    expected = regressor(**options).fit(X, y).score(X, y)
+    moved, target = X * size + offset, y * size + offset
+    assert regressor(**options).fit(moved, target).score(moved, target) == pytest.approx(
+        expected, abs=0.03
+    )
+    assert expected > 0.6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("alpha", ["auto", 0, 1e-3])
+def test_constant_and_duplicate_columns_and_rows(dtype, alpha):
+    awkward = np.tile(np.column_stack([X, X[:, 0], np.full(240, 1e30), np.zeros(240)]), (2, 1))
+    model = regressor(n_hidden=80, dtype=dtype, alpha=alpha, direct_links=True)
+    assert model.fit(awkward, np.tile(y, 2)).score(awkward[:240], y) > 0.85
+
+
+def test_only_constant_columns_give_the_mean():
+    assert_allclose(regressor().fit(np.ones((240, 2)), y).predict([[1, 5]]), y.mean(), atol=1e-6)
+
+
+def test_one_wild_value_does_not_flatten_its_column():
+    wild = X.copy()
+    wild[0, 0] = 1e30
+    assert regressor(n_hidden=100, dtype="float32").fit(wild, y).score(X, y) > 0.85
+
+
+def test_unscaled_links_that_overflow_float32_are_named_or_avoided():
+    with pytest.raises(ValueError, match="overflow"):
+        regressor(dtype="float32", scaling=None, direct_links=True).fit(X * 1e30, y)
+    assert (
+        regressor(scaling=None, direct_links=True, alpha=1e-3).fit(X * 1e30, y).score(X * 1e30, y)
+        > 0.6
+    )
+
+
+def test_unscaled_links_of_very_different_sizes_leave_the_nodes_their_say():
+    wide = X * [1, 1, 1e9, 1]
+    weights = np.random.default_rng(0).standard_normal((4, 80)) * [[1], [1], [0], [1]]
+    nodes = {"weights": weights, "bias": np.linspace(-2, 2, 80)}
+    for rows in 240, 70:
+        model = regressor(init=nodes, scaling=None, direct_links=True).fit(wide[:rows], y[:rows])
+        assert model.score(wide[:rows], y[:rows]) > 0.85
+
+
+@pytest.mark.parametrize("solver", ["direct", "lanczos"])
+def test_rows_of_weight_zero_affect_nothing(solver):
+    weight = np.tile([1.0, 0, 2], 80)
+    junk, kept = np.where(weight[:, None] > 0, X, 1e6), weight > 0
+    model = regressor(solver=solver).fit(junk, np.where(kept, y, -1e9), weight)
+    expected = regressor(solver=solver).fit(X[kept], y[kept], weight[kept])
+    assert_array_equal(model.predict_interval(X), expected.predict_interval(X))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["01", "1", "1.0"],
+        ["é", "nan", ""],
+        [b"a", b"b", b"c"],
+        [-5, 2**62, 2**62 + 1],
+        [-1.0, 0.0, 3.0],
+        [False, True, True],
+        np.array(["2020", "2021", "2022"], "datetime64[Y]"),
+        np.array(["x", "y", "z"], object),
+    ],
+)
+def test_labels_come_back_as_they_went_in(labels):
+    target = np.asarray(labels)[np.digitize(X[:, 0], [-0.5, 0.5])]
+    model = ELMClassifier(60, random_state=0).fit(X, target)
+    assert_array_equal(model.classes_, np.unique(target))
+    assert model.predict(X).dtype == target.dtype
+    assert np.mean(model.predict(X) == target) > 0.9
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, lambda Y: Y.astype(bool)])
+def test_multilabel(form):
+    inputs, Y = make_multilabel_classification(300, 10, n_classes=4, random_state=0)
+    model = ELMClassifier(80, class_weight="balanced", random_state=0).fit(inputs, form(Y))
+    predicted, probabilities = model.predict(inputs), model.predict_proba(inputs)
+    assert np.mean(predicted == Y) > 0.75
+    assert_array_equal(probabilities > 0.5, predicted)
+    assert_array_equal(model.classes_, range(4))
+
+
+def test_data_frames():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(X, columns=["007", "b", "c", "d"]).astype({"b": "Float64"})
+    frame["c"] = frame["c"] > 0
+    labels = pd.Series(np.where(y > 0, "up", "down"), dtype="category")
+    model = ELMClassifier(60, random_state=0).fit(frame, labels)
+    assert model.feature_names_in_.tolist() == ["007", "b", "c", "d"]
+    assert model.score(frame, labels) > 0.8
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["b", "007", "c", "d"]])
+    for bad, message in (
+        (frame.assign(d="1.5"), "Column 'd' of X holds text"),
+        (frame.assign(d=labels), "Column 'd' of X holds text"),
+        (frame.assign(d=pd.Timestamp("2020")), "Column 'd' of X holds dates"),
+        (frame.assign(b=frame["b"].where(frame.index != 3)), "NaN in column 'b'"),
+    ):
+        for call in (model.predict, lambda inputs: model.fit(inputs, labels)):
+            with pytest.raises(ValueError, match=message):
+                call(bad)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        model.fit(frame, labels.astype("string").where(frame.index != 3))
+    assert not hasattr(model.fit(X, labels), "feature_names_in_")
+
+
+def spoilt(array, value):
+    array = array.astype(object if isinstance(value, str | None) else float)
+    array[(-1, 2)[: array.ndim]] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((spoilt(X, np.nan), y), "NaN in column 2"),
+        ((spoilt(X, -np.inf), y), "infinity in column 2"),
+        ((spoilt(X, None), y), "NaN in column 2"),
+        ((scipy.sparse.csc_array(spoilt(X, np.nan)), y), "NaN in column 2"),
+        ((np.ma.masked_invalid(spoilt(X, np.inf)), y), "NaN in column 2"),
+        ((spoilt(X, "3").tolist(), y), "Column 2 of X holds text"),
+        ((X[:0], y[:0]), "0 sample"),
+        ((X[:, 0], y), "Reshape your data"),
+        ((X, y[1:]), "X has 240 rows, but y has 239"),
+        ((X, spoilt(y, np.nan)), "y contains NaN"),
+        ((X, y.astype(str)), "use a classifier"),
+        ((X, y, np.ones(3)), "sample_weight has 3"),
+        ((X, y, spoilt(y**2, -1)), "negative"),
+        ((X, y, spoilt(y**2, np.inf)), "sample_weight contains NaN or infinity"),
+        ((X, y, np.zeros(240)), "All weights are zero"),
+    ],
+)
+def test_bad_data_is_refused_and_the_model_kept(arguments, message):
+    model = regressor().fit(X[:, :2], y)
+    before = model.predict(X[:, :2])
+    with pytest.raises(ValueError, match=message):
+        model.fit(*arguments)
+    assert_array_equal(model.predict(X[:, :2]), before)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (y, {}, "continuous"),
+        ([1, "a"] * 120, {}, "one type"),
+        (["a", None] * 120, {}, "None"),
+        (np.tile([[0, 2]], (240, 1)), {}, "indicator"),
+        ([0, 1] * 120, {"class_weight": {0: -1}}, r"class_weight\[0\]"),
+        ([0, 1] * 120, {"class_weight": {"0": 2}}, "does not hold"),
+        ([0, 1] * 120, {"class_weight": "even"}, "'balanced'"),
+    ],
+)
+def test_bad_labels(labels, options, message):
+    with pytest.raises(ValueError, match=message):
+        ELMClassifier(**options).fit(X, labels)
+
+
+NODES = {"weights": np.ones((4, 3)), "bias": np.ones(3)}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        *(({name: "odd"}, f"{name} must be") for name in ELMRegressor().get_params()),
+        ({"n_hidden": 0}, "at least 1"),
+        ({"n_hidden": True}, "integer"),
+        ({"alpha": np.nan}, "alpha must be"),
+        ({"gain": 0}, "above 0"),
+        ({"forgetting": 1.1}, "at most 1"),
+        ({"activation": ()}, "activation must be"),
+        ({"rank": 3}, "rank=3 does not work with solver='auto'"),
+        ({"tol": 0.1, "solver": "svd"}, "tol=0.1 does not work with solver='svd'"),
+        ({"resumable": True, "solver": "sketch"}, "resumable=True does not work with solver"),
+        ({"rank": 9, "max_iter": 3, "solver": "lanczos"}, "rank=9 .* max_iter=3"),
+        ({"init": NODES, "activation": "rbf"}, "centers"),
+        ({"init": NODES, "activation": ("tanh", "relu")}, "one activation"),
+        ({"init": {**NODES, "bias": np.ones(2)}}, "shape"),
+        ({"init": {**NODES, "weights": np.ones((5, 3))}}, "X has 4 features"),
+    ],
+)
+def test_bad_parameters(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        ELMRegressor(**parameters).fit(X, y)
+
+
+@pytest.mark.parametrize("solver", ["auto", "direct", "svd", "sketch"])
+def test_too_many_nodes_are_refused_before_x_is_even_read(solver):
+    unread = np.broadcast_to(np.nan, (10**6, 2))
+    with pytest.raises(MemoryError, match="Lower n_hidden, or raise memory_limit"):
+        ELMRegressor(10**6, solver=solver).fit(unread, np.ones(10**6))
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("verbose", "stream", "delay", "shown"),
+    [
+        (True, io.StringIO, 99, True),
+        (False, Terminal, 0, False),
+        ("auto", Terminal, 0, True),
+        ("auto", Terminal, 99, False),
+        ("auto", io.StringIO, 0, False),
+    ],
+)
+def test_progress_bar(monkeypatch, verbose, stream, delay, shown):
+    monkeypatch.setattr("gpuelm._progress._AUTO_DELAY", delay)
+    monkeypatch.setattr(sys, "stderr", stream())
+    regressor(verbose=verbose).fit(X, y)
+    assert ("Gram matrix" in sys.stderr.getvalue()) == shown

@@ -1,0 +1,58 @@
+"""Problems and independent reference answers that several test files share."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from bench import data
+
+
+def real_data(name):
+    try:
+        return data.load(name)
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
+
+
+def curved(n_rows, n_features=4, noise=0.1, seed=0):
+    """Inputs, and a smooth target that no linear model fits."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n_rows, n_features))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, -1] + noise * rng.standard_normal(n_rows)
+
+
+def fixed_layer(n_features, n_nodes, seed=1):
+    """Parameters that leave the hidden layer nothing to choose, and the function that gives H."""
+    rng = np.random.default_rng(seed)
+    weights, bias = rng.standard_normal((n_features, n_nodes)), rng.standard_normal(n_nodes)
+    parameters = {
+        "init": {"weights": weights, "bias": bias},
+        "scaling": None,
+        "direct_links": False,
+    }
+    return parameters, lambda X: expit(X @ weights + bias)
+
+
+def conditioned(n_rows, n_columns, condition, seed=0):
+    """A matrix of norm 1 whose singular values fall evenly, in logarithm, by `condition`."""
+    rng, rank = np.random.default_rng(seed), min(n_rows, n_columns)
+    U, V = (np.linalg.qr(rng.standard_normal((n, rank)))[0] for n in (n_rows, n_columns))
+    return (U * np.geomspace(1, 1 / condition, rank)) @ V.T
+
+
+def ridge(A, B, alpha):
+    """The minimum-norm ridge solution, from LAPACK's least squares on the stacked system."""
+    n = A.shape[1]
+    stacked = np.concatenate([B, np.zeros((n, *B.shape[1:]))])
+    return np.linalg.lstsq(np.vstack([A, np.sqrt(alpha) * np.eye(n)]), stacked, rcond=None)[0]
+
+
+def peak_bytes(job):
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
