@@ -1,10 +1,12 @@
 """Fast extreme learning machines on NumPy and CUDA."""
 
-from gpuelm import hidden, linalg
+from gpuelm import hidden, linalg, plot
+from gpuelm._onnx import to_onnx
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
+from gpuelm.files import ModelFileError, load
 
 __version__ = "0.1.0"
 
@@ -15,6 +17,10 @@ __all__ = [
     "GrowingELMClassifier",
     "GrowingELMRegressor",
     "HiddenLayer",
+    "ModelFileError",
     "hidden",
     "linalg",
+    "load",
+    "plot",
+    "to_onnx",
 ]

@@ -1,0 +1,215 @@
+"""The bytes of a model file: a prelude, a JSON header, the arrays, and a checksum of them all.
+
+A document is a JSON value with NumPy arrays in it. This module knows nothing of models.
+"""
+
+import hashlib
+import json
+import math
+import os
+import re
+import struct
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from gpuelm.backend.memory import available_host_memory, format_bytes
+from gpuelm.files.errors import ModelFileError
+
+MAGIC = b"\x89GPUELM\n"
+FORMAT = 1
+MOST_HEADER_BYTES = 64 << 20
+
+# The magic, the format, and the bytes of the header and of the arrays. Their CRC-32 follows.
+_FIELDS = struct.Struct("<8sIQQ")
+_PRELUDE_BYTES = _FIELDS.size + 4
+_CHECKSUM_BYTES = 32
+_BLOCK_BYTES = 1 << 20
+_MOST_DIMENSIONS, _LONGEST_DIMENSION = 2, 2**31 - 1
+_DTYPES = re.compile(
+    r"\|[biu]1|<[iuf][248]|(\|S|<U)[1-9]\d{0,6}"
+    r"|<[Mm]8(\[([1-9]\d{0,8})?([YMWDhm]|[munpfa]?s)\])?",
+    re.ASCII,
+)
+_FOREIGN = {
+    b"\x80": "a pickle or a joblib file",
+    b"PK": "a zip or npz archive",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"\x1f\x8b": "a gzip archive",
+    b"version https": "a Git LFS pointer, whose content has not been fetched",
+}
+
+
+def is_storable(array: np.ndarray) -> bool:
+    """Whether an array can be written as raw bytes."""
+    return (
+        array.ndim <= _MOST_DIMENSIONS
+        and array.dtype.kind in "biufSUMm"
+        and _DTYPES.fullmatch(array.dtype.newbyteorder("<").str) is not None
+    )
+
+
+def _memory(array: np.ndarray) -> np.ndarray:
+    """The bytes of a contiguous array, without a copy."""
+    return array.reshape(-1, order="A").view(np.uint8)
+
+
+def pack(document: Any) -> Callable[[BinaryIO], None]:
+    """Lay a document out, and return the function that writes it to a file."""
+    blocks: list[np.ndarray] = []
+    size = 0
+
+    def describe(array: np.ndarray) -> dict[str, Any]:
+        nonlocal size
+        # NumPy and BLAS round by the layout, so exact results need the same one after loading.
+        order: Any = "F" if array.ndim == 2 and array.strides[0] < array.strides[1] else "C"
+        array = np.asarray(array, array.dtype.newbyteorder("<"), order)
+        blocks.append(_memory(array))
+        offset, size = size, size + array.nbytes
+        return {"$array": array.dtype.str, "shape": array.shape, "order": order, "offset": offset}
+
+    header = json.dumps(document, default=describe, allow_nan=False, separators=(",", ":")).encode()
+    _check_header_size(len(header))
+    fields = _FIELDS.pack(MAGIC, FORMAT, len(header), size)
+    parts: list[Any] = [fields, zlib.crc32(fields).to_bytes(4, "little"), header, *blocks]
+
+    def write(file: BinaryIO) -> None:
+        checksum = hashlib.sha256()
+        for part in parts:
+            checksum.update(part)
+            file.write(part)
+        file.write(checksum.digest())
+
+    return write
+
+
+def unpack(file: BinaryIO) -> Any:
+    """Return the document in a file. No array is allocated until every size has been checked."""
+    header_bytes, array_bytes = _read_prelude(file)
+    _verify(file, _PRELUDE_BYTES + header_bytes + array_bytes)
+    file.seek(_PRELUDE_BYTES)
+    header, size = file.read(header_bytes), 0
+
+    def measure(entry: dict[str, Any]) -> None:
+        nonlocal size
+        size += _declared_bytes(entry, size)
+
+    _parse(header, measure)
+    if size != array_bytes:
+        raise ModelFileError(
+            f"its header declares {size:,} bytes of arrays, but it holds {array_bytes:,}"
+        )
+    return _parse(header, lambda entry: _read_array(file, entry))
+
+
+def _check_header_size(size: int) -> None:
+    if size > MOST_HEADER_BYTES:
+        raise ModelFileError(
+            f"its header of {size:,} bytes passes the limit of {MOST_HEADER_BYTES:,}"
+        )
+
+
+def _read_prelude(file: BinaryIO) -> tuple[int, int]:
+    prelude, size = file.read(_PRELUDE_BYTES), os.fstat(file.fileno()).st_size
+    if not prelude:
+        raise ModelFileError("it is empty")
+    if not MAGIC.startswith(prelude[: len(MAGIC)]):
+        guess = next((what for start, what in _FOREIGN.items() if prelude.startswith(start)), None)
+        raise ModelFileError(
+            "it is not a gpuelm model file" + (f", but looks like {guess}" if guess else "")
+        )
+    if len(prelude) < _PRELUDE_BYTES:
+        raise ModelFileError(f"it is truncated, after only {size} bytes")
+    if zlib.crc32(prelude[: _FIELDS.size]) != int.from_bytes(prelude[_FIELDS.size :], "little"):
+        raise ModelFileError("it is damaged: the checksum of its first bytes does not match")
+    _, version, header_bytes, array_bytes = _FIELDS.unpack_from(prelude)
+    if version > FORMAT:
+        raise ModelFileError(
+            f"it has the newer format {version}, and this release reads formats up to {FORMAT}. "
+            "Upgrade gpuelm"
+        )
+    if version < 1:
+        raise ModelFileError(f"it declares format {version}, which does not exist")
+    _check_header_size(header_bytes)
+    declared = _PRELUDE_BYTES + header_bytes + array_bytes + _CHECKSUM_BYTES
+    if size != declared:
+        fault = "is truncated" if size < declared else "has bytes after its end"
+        raise ModelFileError(f"it {fault}: it declares {declared:,} bytes, but holds {size:,}")
+    if array_bytes > _BLOCK_BYTES and array_bytes > (free := available_host_memory()):
+        raise ModelFileError(
+            f"its arrays take {format_bytes(array_bytes)}, which passes the limit of the free "
+            f"memory, {format_bytes(free)}"
+        )
+    return header_bytes, array_bytes
+
+
+def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size and (block := file.read(min(size, _BLOCK_BYTES))):
+        size -= len(block)
+        yield block
+
+
+def _verify(file: BinaryIO, size: int) -> None:
+    file.seek(0)
+    checksum = hashlib.sha256()
+    for block in _blocks(file, size):
+        checksum.update(block)
+    if file.read(_CHECKSUM_BYTES) != checksum.digest():
+        raise ModelFileError("it is damaged or was altered: its checksum does not match")
+
+
+def _parse(header: bytes, on_array: Callable[[dict[str, Any]], Any]) -> Any:
+    def on_object(pairs: list[tuple[str, Any]]) -> Any:
+        entry = dict(pairs)
+        if len(entry) < len(pairs):
+            raise ValueError("an object repeats a name")
+        return on_array(entry) if "$array" in entry else entry
+
+    def on_constant(name: str) -> None:
+        raise ValueError(f"it holds {name}")
+
+    try:
+        return json.loads(header.decode(), object_pairs_hook=on_object, parse_constant=on_constant)
+    except ModelFileError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise ModelFileError(f"its header is not valid JSON ({error})") from None
+
+
+def _declared_bytes(entry: dict[str, Any], offset: int) -> int:
+    if set(entry) != {"$array", "shape", "order", "offset"} or entry["order"] not in ("C", "F"):
+        raise ModelFileError("an array needs a dtype, a shape, the order C or F, and an offset")
+    dtype, shape = entry["$array"], entry["shape"]
+    if not isinstance(dtype, str) or not _DTYPES.fullmatch(dtype):
+        raise ModelFileError(f"an array has the dtype {dtype!r:.40}, which the format lacks")
+    if not (
+        isinstance(shape, list)
+        and len(shape) <= _MOST_DIMENSIONS
+        and all(type(n) is int and 0 <= n <= _LONGEST_DIMENSION for n in shape)
+    ):
+        raise ModelFileError(
+            f"an array declares the shape {shape!r:.60}, but the limit is {_MOST_DIMENSIONS} "
+            f"dimensions of 0 to {_LONGEST_DIMENSION:,} entries"
+        )
+    if entry["offset"] != offset:
+        raise ModelFileError(
+            f"an array declares the offset {entry['offset']!r:.40}, but the arrays before it "
+            f"declare {offset:,} bytes"
+        )
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+def _read_array(file: Any, entry: dict[str, Any]) -> np.ndarray:
+    array = np.empty(entry["shape"], entry["$array"], entry["order"])
+    memory = _memory(array)
+    if file.readinto(memory) != array.nbytes:
+        raise ModelFileError("it was truncated while it was being read")
+    if array.dtype.kind == "b" and memory.max(initial=0) > 1:
+        raise ModelFileError("an array of booleans holds a byte that is neither 0 nor 1")
+    if array.dtype.kind == "U" and memory.view("<u4").max(initial=0) > sys.maxunicode:
+        raise ModelFileError("an array of text holds a character that is not Unicode")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

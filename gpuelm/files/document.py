@@ -1,0 +1,103 @@
+"""A whole estimator as a document of format 1, and back."""
+
+from typing import Any
+
+import gpuelm
+from gpuelm._checks import check_choice
+from gpuelm.estimators.growth_state import Grown
+from gpuelm.estimators.hidden_layer import FittedLayer, HiddenLayer
+from gpuelm.estimators.predictors import Regressor
+from gpuelm.estimators.settings import read_resources
+from gpuelm.estimators.state import Fitted
+from gpuelm.estimators.stream import Stream
+from gpuelm.files import network
+from gpuelm.files.errors import ModelFileError
+from gpuelm.files.growth import read_growth, write_growth
+from gpuelm.files.record import Record
+from gpuelm.files.streams import read_stream, write_stream
+from gpuelm.files.values import read_value, write_value
+from gpuelm.rows.source import Rows
+
+_GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
+_ESTIMATORS = ("ELMRegressor", "ELMClassifier", "HiddenLayer", *_GROWING)
+_COMMON = "estimator written_by parameters fitted_on inputs layer"
+_OPTIONAL = "transform_output targets solution uncertainty stream growth"
+_SOLVERS = ("direct", "svd", "lanczos", "sketch")
+_GROWTH_SOLVERS = ("greville",)
+
+
+def write_estimator(estimator: Any, training_state: bool) -> network.Document:
+    name = type(estimator).__name__
+    if name not in _ESTIMATORS or getattr(gpuelm, name) is not type(estimator):
+        raise ModelFileError(
+            f"its class, {name}, is not one of gpuelm's, and a model file holds no code. Use pickle"
+        )
+    training_state = check_choice("training_state", training_state, (True, False))
+    state, parameters = estimator._fitted(), estimator.get_params(deep=False)
+    del parameters["device"]
+    document = dict.fromkeys(f"{_COMMON} {_OPTIONAL}".split()) | {
+        "estimator": name,
+        "written_by": f"gpuelm {gpuelm.__version__}",
+        "parameters": {key: write_value(value, key) for key, value in parameters.items()},
+        "inputs": network.write_inputs(state.schema),
+    }
+    if isinstance(state, FittedLayer):
+        return document | {
+            "fitted_on": state.device,
+            "layer": network.write_layer(state.layer),
+            "transform_output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
+        }
+    return document | {
+        "targets": network.write_targets(state.schema.coding),
+        "fitted_on": state.model.device,
+        "layer": network.write_layer(state.model.layer),
+        "solution": network.write_solution(state.model),
+        "uncertainty": network.write_uncertainty(state.uncertainty),
+        "stream": write_stream(state) if training_state and isinstance(state, Stream) else None,
+        "growth": write_growth(state) if isinstance(state, Grown) else None,
+    }
+
+
+def read_estimator(document: Any, device: str) -> Any:
+    root = Record(document, "", f"{_COMMON} {_OPTIONAL}")
+    root.text("written_by")
+    estimator = _construct(root, device)
+    if isinstance(estimator, HiddenLayer):
+        root.absent("targets", "solution", "uncertainty", "stream", "growth")
+        schema = network.read_schema(root, Rows.coding)
+        layer = network.read_layer(root, schema.n_features)
+        estimator._state = FittedLayer(schema, layer, network.read_device(root))
+        output = root.choice("transform_output", (None, "default", "pandas", "polars"))
+        return estimator.set_output(transform=output)
+
+    grows = root["estimator"] in _GROWING
+    root.absent("transform_output", "stream" if grows else "growth")
+    tasks = ("regression",) if isinstance(estimator, Regressor) else ("classes", "multilabel")
+    coding = network.read_targets(root, tasks)
+    schema = network.read_schema(root, coding)
+    layer = network.read_layer(root, schema.n_features)
+    solvers = _GROWTH_SOLVERS if grows else _SOLVERS
+    model = network.read_solution(root, layer, coding.n_outputs, solvers)
+    fitted = Fitted(schema, model, network.read_uncertainty(root, coding))
+    if grows:
+        estimator._state = read_growth(root, fitted)
+    else:
+        estimator._state = read_stream(root, fitted, device) if root.has("stream") else fitted
+    return estimator
+
+
+def _construct(root: Record, device: str) -> Any:
+    """The unfitted estimator. A parameter that is younger than the file takes its default."""
+    kind, stored = getattr(gpuelm, root.choice("estimator", _ESTIMATORS)), root["parameters"]
+    known = set(kind._get_param_names()) - {"device"}
+    names = known.intersection(stored) if isinstance(stored, dict) else known
+    parameters = root.child("parameters", " ".join(names))
+    estimator = kind(
+        **{name: read_value(parameters[name], parameters.path(name)) for name in names},
+        device=device,
+    )
+    try:
+        read_resources(estimator)  # prediction uses these; the next fit checks the others
+    except (ValueError, ArithmeticError) as error:
+        root.refuse("parameters", f"is not valid ({error!s:.200})")
+    return estimator

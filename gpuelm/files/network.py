@@ -1,0 +1,197 @@
+"""The parts of a document that prediction needs: the columns, the layer and the output weights."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.estimators.calibration import Calibration
+from gpuelm.estimators.dataset import Schema
+from gpuelm.estimators.intervals import Intervals
+from gpuelm.estimators.state import Model, Uncertainty
+from gpuelm.files.record import Record
+from gpuelm.files.values import read_value, write_value
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.scaling import SCALINGS, Scaler
+from gpuelm.rows.tally import distinct_labels
+from gpuelm.rows.targets import Coding
+
+Document = dict[str, Any]
+
+
+def write_inputs(schema: Schema) -> Document:
+    names = None if schema.names is None else [str(name) for name in schema.names]
+    return {"n_features": int(schema.n_features), "names": names}
+
+
+def read_schema(root: Record, coding: Coding) -> Schema:
+    inputs = root.child("inputs", "n_features names")
+    n_features, names = inputs.integer("n_features", 1), inputs["names"]
+    if names is None:
+        return Schema(n_features, None, coding)
+    if not isinstance(names, list) or [type(name) for name in names].count(str) != len(names):
+        inputs.refuse("names", "must be a list of text")
+    if len(names) != n_features:
+        inputs.refuse("names", f"has {len(names)} entries for {n_features} columns")
+    return Schema(n_features, np.array(names, object), coding)
+
+
+def write_targets(coding: Coding) -> Document:
+    return {
+        "task": coding.kind,
+        "n_columns": int(coding.shape[0]) if coding.shape else None,
+        "classes": write_value(coding.classes, "classes_"),
+    }
+
+
+def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
+    targets = root.child("targets", "task n_columns classes")
+    task = targets.choice("task", tasks)
+    if task == "regression":
+        targets.absent("classes")
+        return Coding(task, (targets.integer("n_columns", 1),) if targets.has("n_columns") else ())
+    if task == "multilabel":
+        n_columns = targets.integer("n_columns", 1)
+        return Coding(task, (n_columns,), targets.array("classes", n_columns, kinds="i"))
+    targets.absent("n_columns")
+    classes = read_value(targets["classes"], targets.path("classes"))
+    if not _are_classes(classes):
+        targets.refuse("classes", "must be an array of distinct labels in ascending order")
+    return Coding(task, (), classes)
+
+
+def _are_classes(classes: Any) -> bool:
+    if not isinstance(classes, np.ndarray) or classes.ndim != 1 or not len(classes):
+        return False
+    try:
+        return np.array_equal(distinct_labels(classes), classes)
+    except (ValueError, TypeError, ArithmeticError):
+        return False
+
+
+def write_layer(layer: Layer) -> Document:
+    scaler = layer.scaler
+    return {
+        "scaling": {"kind": scaler.kind, "center": scaler.center, "scale": scaler.scale},
+        "nodes": [
+            {"activation": group.activation, "weights": group.weights, "bias": group.bias}
+            for group in layer.groups
+        ],
+        "direct_links": bool(layer.direct_links),
+        "dtype": layer.dtype,
+        "init": layer.init,
+        "gain": float(layer.gain),
+    }
+
+
+def read_layer(root: Record, n_features: int) -> Layer:
+    layer = root.child("layer", "scaling nodes direct_links dtype init gain")
+    scaling = layer.child("scaling", "kind center scale")
+    scaler = Scaler(
+        scaling.choice("kind", SCALINGS),
+        scaling.array("center", n_features),
+        scaling.array("scale", n_features, above=0),
+    )
+    groups = layer.children("nodes", "activation weights bias")
+    if not groups:
+        layer.refuse("nodes", "is empty")
+    return Layer(
+        scaler,
+        tuple(_read_nodes(group, n_features) for group in groups),
+        layer.flag("direct_links"),
+        layer.choice("dtype", ("float32", "float64")),
+        layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given")),
+        layer.number("gain", positive=True),
+    )
+
+
+def _read_nodes(group: Record, n_features: int) -> Nodes:
+    activation = group.choice("activation", ACTIVATIONS)
+    bias = group.array("bias", None, above=0 if activation == "rbf" else None)
+    if not len(bias):
+        group.refuse("bias", "is empty")
+    return Nodes(activation, group.array("weights", n_features, len(bias)), bias)
+
+
+def read_device(root: Record) -> str:
+    if not re.fullmatch(r"cpu|cuda:\d+", device := root.text("fitted_on")):
+        root.refuse("fitted_on", f"is {device!r:.60}, which is no device")
+    return device
+
+
+def write_curve(curve: dict[str, np.ndarray] | None) -> Document | None:
+    if curve is None:
+        return None
+    parameter = "alpha" if "alpha" in curve else "rank"
+    return {"parameter": parameter, "values": curve[parameter], "errors": curve["error"]}
+
+
+def read_curve(parent: Record) -> dict[str, np.ndarray] | None:
+    if not parent.has("curve"):
+        return None
+    curve = parent.child("curve", "parameter values errors")
+    values = curve.array("values", None, kinds="if", finite=False)
+    errors = curve.array("errors", len(values), kinds="f", finite=False)
+    return {curve.choice("parameter", ("alpha", "rank")): values, "error": errors}
+
+
+def write_solution(model: Model) -> Document:
+    return {
+        "coef": model.coef,
+        "intercept": model.intercept,
+        "solver": model.solver,
+        "alpha": float(model.alpha),
+        "rank": None if model.rank is None else int(model.rank),
+        "n_iter": int(model.n_iter),
+        "curve": write_curve(model.curve),
+    }
+
+
+def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
+    solution = root.child("solution", "coef intercept solver alpha rank n_iter curve")
+    return Model(
+        layer,
+        solution.array("coef", n_outputs, layer.n_columns),
+        solution.array("intercept", n_outputs),
+        solution.choice("solver", solvers),
+        read_device(root),
+        solution.number("alpha"),
+        solution.integer("rank") if solution.has("rank") else None,
+        solution.integer("n_iter"),
+        read_curve(solution),
+    )
+
+
+def write_uncertainty(uncertainty: Uncertainty) -> Document:
+    if isinstance(uncertainty, Calibration):
+        return {"knots": uncertainty.knots, "slopes": uncertainty.slopes}
+    return {
+        "centers": uncertainty.centers,
+        "sizes": uncertainty.sizes,
+        "levels": uncertainty.levels,
+        "quantiles": uncertainty.quantiles,
+    }
+
+
+def read_uncertainty(root: Record, coding: Coding) -> Uncertainty:
+    if coding.kind != "regression":
+        calibration = root.child("uncertainty", "knots slopes")
+        knots = _ascending(calibration, "knots", None)
+        return Calibration(knots, calibration.array("slopes", len(knots) + 1, above=0))
+    intervals = root.child("uncertainty", "centers sizes levels quantiles")
+    centers = _ascending(intervals, "centers", coding.n_outputs, None)
+    levels = _ascending(intervals, "levels", None)
+    return Intervals(
+        centers,
+        intervals.array("sizes", *centers.shape, at_least=0),
+        levels,
+        intervals.array("quantiles", coding.n_outputs, len(levels), at_least=0),
+    )
+
+
+def _ascending(record: Record, name: str, *shape: int | None) -> np.ndarray:
+    array = record.array(name, *shape)
+    if not array.size or (array[..., 1:] < array[..., :-1]).any():
+        record.refuse(name, "must hold at least one value, in ascending order")
+    return array

@@ -1,0 +1,203 @@
+"""The part of a document that lets ``partial_fit`` go on.
+
+Whatever a stream works out when it is read is stored worked out, so that neither another machine's
+rounding nor another release's nodes change what it has already answered.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from gpuelm._cache import Memo
+from gpuelm.backend.nodes import Nodes
+from gpuelm.estimators.settings import Settings, read_settings
+from gpuelm.estimators.state import Fitted
+from gpuelm.estimators.stream import Checkpoint, Stream
+from gpuelm.estimators.totals import Totals
+from gpuelm.files.network import Document, read_curve, write_curve
+from gpuelm.files.record import Record
+from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample
+from gpuelm.files.values import read_value, write_value
+from gpuelm.hidden.design import Frame
+from gpuelm.rows.survey import Columns, Survey
+
+_PARAMETERS = (
+    "n_hidden activation init gain scaling direct_links fit_intercept alpha forgetting dtype "
+    "memory_limit"
+)
+# The parameters that a stream's results do not depend on.
+_IDLE = {"solver": "direct", "rank": "auto", "tol": None, "max_iter": None, "resumable": True}
+
+
+def write_stream(stream: Stream) -> Document:
+    checkpoint, schema = stream.checkpoint, stream.schema
+    selection = None
+    if stream.settings.options.alpha is None:
+        alpha, curve = checkpoint.selection
+        selection = {"alpha": float(alpha), "curve": write_curve(curve)}
+    content, later = checkpoint.content, stream.totals
+    return {
+        "settings": _write_settings(stream.settings),
+        "frame": _write_frame(checkpoint.totals),
+        "checkpoint": {
+            "settings": _write_settings(checkpoint.settings),
+            "rows": None if isinstance(content, Totals) else write_batch(content, schema),
+            "statistics": _write_statistics(checkpoint.totals, stream),
+            "selection": selection,
+        },
+        "statistics": None
+        if later is None or later is content
+        else _write_statistics(later, stream),
+        "pending": [write_batch(chunk, schema) for chunk in stream.pending],
+    }
+
+
+def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
+    stream = root.child("stream", "settings frame checkpoint statistics pending")
+    schema, frame = fitted.schema, _read_frame(stream, fitted)
+    checkpoint = _read_checkpoint(stream, fitted, frame, device)
+    totals = checkpoint.content if isinstance(checkpoint.content, Totals) else None
+    if totals is None:
+        stream.absent("statistics")
+    elif stream.has("statistics"):
+        totals = _read_statistics(stream, fitted, frame)
+        if totals.n_rows < checkpoint.content.n_rows:
+            stream.refuse("statistics", "covers fewer rows than the checkpoint")
+    return Stream(
+        schema,
+        _read_settings(stream, fitted, frame, device),
+        checkpoint,
+        totals,
+        tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS)),
+        fitted.model.device,
+        Memo({"model": fitted.model, "uncertainty": fitted.uncertainty}),
+    )
+
+
+def _read_checkpoint(stream: Record, fitted: Fitted, frame: Frame, device: str) -> Checkpoint:
+    checkpoint = stream.child("checkpoint", "settings rows statistics selection")
+    settings = _read_settings(checkpoint, fitted, frame, device)
+    totals = _read_statistics(checkpoint, fitted, frame)
+    known: dict[Any, Any] = {}
+    if checkpoint.has("selection"):
+        selection = checkpoint.child("selection", "alpha curve")
+        known["selection"] = selection.number("alpha"), read_curve(selection)
+    if not checkpoint.has("rows"):
+        return Checkpoint(fitted.schema, settings, totals, Memo(known))
+    rows = read_batch(checkpoint.child("rows", BATCH_FIELDS), fitted.schema)
+    if rows.n_rows != totals.n_rows:
+        checkpoint.refuse("rows", f"has {rows.n_rows} rows, but the statistics {totals.n_rows}")
+    return Checkpoint(fitted.schema, settings, rows, Memo(known | {"totals": totals}))
+
+
+def _write_settings(settings: Settings) -> Document:
+    """The parameters as they were at a batch, which ``set_params`` may have changed since."""
+
+    def auto(value: Any) -> Any:
+        return "auto" if value is None else value
+
+    spec = settings.layer
+    init: Any = spec.init
+    if isinstance(init, Nodes) and init.activation == "rbf":
+        init = {"centers": init.weights.T, "widths": init.bias}
+    elif isinstance(init, Nodes):
+        init = {"weights": init.weights, "bias": init.bias}
+    parameters = {
+        "n_hidden": spec.n_hidden,
+        "activation": spec.activations,
+        "init": init,
+        "gain": auto(spec.gain),
+        "scaling": spec.scaling,
+        "direct_links": auto(spec.direct_links),
+        "fit_intercept": settings.intercept,
+        "alpha": auto(settings.options.alpha),
+        "forgetting": settings.forgetting,
+        "dtype": settings.dtype,
+        "memory_limit": auto(settings.resources.memory_limit),
+        "seed": settings.options.seed,
+    }
+    return {name: write_value(value, name) for name, value in parameters.items()}
+
+
+def _read_settings(parent: Record, fitted: Fitted, frame: Frame, device: str) -> Settings:
+    stored = parent.child("settings", f"{_PARAMETERS} seed")
+    parameters = {name: read_value(stored[name], stored.path(name)) for name in _PARAMETERS.split()}
+    try:
+        settings = read_settings(
+            SimpleNamespace(**parameters, **_IDLE, device=device, verbose=False)
+        )
+    except (ValueError, TypeError, ArithmeticError) as error:
+        parent.refuse("settings", f"is not valid ({error!s:.200})")
+    spec, layer = settings.layer, fitted.model.layer
+    if (
+        spec.n_hidden != layer.n_nodes
+        or spec.scaling != layer.scaler.kind
+        or (isinstance(spec.init, Nodes) and len(spec.init.weights) != layer.n_features)
+    ):
+        parent.refuse("settings", "does not describe the layer")
+    if settings.intercept != (frame.shift is not None):
+        stored.refuse("fit_intercept", "disagrees with stream.frame.shift")
+    return settings.seeded(stored.integer("seed"))
+
+
+def _write_frame(totals: Totals) -> Document:
+    frame = totals.frame
+    return {
+        "shift": frame.shift,
+        "target_shift": np.full(totals.coding.n_outputs, frame.target_shift, np.float64),
+        "target_unit": float(frame.target_unit),
+        "weight_unit": float(frame.weight_unit),
+    }
+
+
+def _read_frame(stream: Record, fitted: Fitted) -> Frame:
+    frame = stream.child("frame", "shift target_shift target_unit weight_unit")
+    coding = fitted.schema.coding
+    target_shift = frame.array("target_shift", coding.n_outputs)
+    if coding.kind != "regression" and target_shift.any():
+        frame.refuse("target_shift", "must be 0 in a classifier")
+    return Frame(
+        frame.array("shift", fitted.model.layer.n_columns) if frame.has("shift") else None,
+        target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
+        frame.number("target_unit", positive=True),
+        frame.number("weight_unit", positive=True),
+    )
+
+
+def _write_statistics(totals: Totals, stream: Stream) -> Document:
+    columns, gram = totals.survey.columns, totals.gram
+    return {
+        "n_rows": int(columns.count),
+        "gram": np.concatenate([row[: i + 1] for i, row in enumerate(gram)]),
+        "minimum": columns.minimum,
+        "maximum": columns.maximum,
+        "mean": columns.mean,
+        "std": columns.std,
+        "largest_target": float(totals.survey.target_size),
+        "sample": write_sample(totals.survey.sample, stream.schema),
+    }
+
+
+def _read_statistics(parent: Record, fitted: Fitted, frame: Frame) -> Totals:
+    statistics = parent.child(
+        "statistics", "n_rows gram minimum maximum mean std largest_target sample"
+    )
+    schema, layer = fitted.schema, fitted.model.layer
+    width = layer.n_columns + 1 + schema.coding.n_outputs
+    triangle = statistics.array("gram", width * (width + 1) // 2)
+    gram = np.zeros((width, width))
+    for i, row in enumerate(gram):
+        row[: i + 1] = triangle[i * (i + 1) // 2 :][: i + 1]
+    if gram.diagonal()[: layer.n_columns + 1].min() < 0:
+        statistics.refuse("gram", "has a negative sum of squares")
+    sample = read_sample(statistics, schema)
+    columns = Columns(
+        statistics.integer("n_rows", sample.n_rows),
+        statistics.array("minimum", schema.n_features),
+        statistics.array("maximum", schema.n_features),
+        statistics.array("mean", schema.n_features),
+        statistics.array("std", schema.n_features, at_least=0),
+    )
+    survey = Survey(columns, statistics.number("largest_target"), sample)
+    return Totals(layer, frame, schema.coding, gram, survey)

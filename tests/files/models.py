@@ -1,0 +1,157 @@
+"""One small fitted estimator for every kind of state, and everything that one can be asked."""
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+import gpuelm
+from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
+
+ALL_ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
+NAMES = ["height", "größe", "time"]
+METHODS = ("predict", "predict_proba", "decision_function", "predict_interval", "transform")
+ATTRIBUTES = (
+    *("n_features_in_", "feature_names_in_", "classes_", "coef_", "intercept_", "alpha_", "rank_"),
+    *("n_iter_", "init_", "gain_", "direct_links_", "solver_", "dtype_", "device_", "n_hidden_"),
+    *("selection_curve_", "history_"),
+)
+SMALL = {"n_hidden": 6, "init": "normal", "gain": 1.0, "direct_links": False, "random_state": 0}
+GROWN = {name: value for name, value in SMALL.items() if name != "n_hidden"}
+
+
+def data(n_rows=60, seed=0):
+    """Inputs, a numeric target and three classes of text."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n_rows, 3))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * rng.standard_normal(n_rows)
+    return X, y, np.array(["007", "1.0", "nan"])[X.argmax(axis=1)]
+
+
+def as_input(model, X):
+    names = getattr(model, "feature_names_in_", None)
+    return X if names is None else pd.DataFrame(X, columns=names)
+
+
+def answers(model, X):
+    """Every output and fitted attribute, as arrays by name."""
+    found = {m: getattr(model, m)(as_input(model, X)) for m in METHODS if hasattr(model, m)}
+    for name in ATTRIBUTES:
+        value = getattr(model, name, None)
+        if isinstance(value, dict):
+            found |= {f"{name}{key}": item for key, item in value.items()}
+        elif value is not None:
+            found[name] = value
+    return {name: np.asarray(value) for name, value in found.items()}
+
+
+def assert_same_answers(found, expected):
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_array_equal(found[name], value, strict=True, err_msg=name)
+
+
+def assert_same_model(first, second):
+    X = data(9, seed=9)[0]
+    assert type(first) is type(second)
+    assert_same_answers(answers(first, X), answers(second, X))
+
+
+def feed(model, sizes, seed=1, sparse=False):
+    for i, size in enumerate(sizes):
+        X, y, labels = data(size, seed + i)
+        X = scipy.sparse.csr_array(X * (X > 0)) if sparse else X
+        model.partial_fit(X, labels if isinstance(model, ELMClassifier) else y)
+    return model
+
+
+def regressor():
+    X, y, _ = data()
+    model = ELMRegressor(**SMALL | {"activation": ALL_ACTIVATIONS, "direct_links": True})
+    return model.fit(pd.DataFrame(X, columns=NAMES), y)
+
+
+def two_outputs_by_lanczos():
+    X, y, _ = data()
+    model = ELMRegressor(**SMALL, solver="lanczos", dtype="float32", scaling="standard")
+    model.set_params(random_state=np.random.RandomState(1))
+    return model.fit(X, np.column_stack([y, 10 * X[:, 0]]))
+
+
+def given_nodes_by_svd():
+    X, y, _ = data()
+    init = {"centers": X[:5], "widths": 2.0}
+    model = ELMRegressor(activation="rbf", init=init, scaling=None, solver="svd", random_state=0)
+    return model.set_params(fit_intercept=False).fit(X, y)
+
+
+def text_classes():
+    X, _, labels = data()
+    model = ELMClassifier(**SMALL, class_weight={"007": 2.0}, scaling="minmax")
+    return model.fit(X, labels.astype(object))
+
+
+def two_classes_by_sketch():
+    X, y, _ = data(200)
+    model = ELMClassifier(**SMALL, solver="sketch", class_weight={-1: 1, np.int8(4): 0.5})
+    model.set_params(random_state=np.random.default_rng(2))
+    return model.fit(X, np.where(y > 0, 4, -1).astype(np.int8))
+
+
+def multilabel():
+    X = data()[0]
+    return ELMClassifier(**SMALL, class_weight=[{1: 2.0}, {0: 0.5}]).fit(X, X[:, :2] > 0)
+
+
+def hidden_layer():
+    layer = HiddenLayer(**SMALL | {"direct_links": True}).set_output(transform="pandas")
+    return layer.fit(pd.DataFrame(data()[0], columns=NAMES))
+
+
+def open_stream():
+    """Its layer is not fixed yet, and two batches have come since its checkpoint."""
+    return feed(ELMClassifier(**SMALL), [60, 3, 2])
+
+
+def fixed_stream():
+    """It has a checkpoint, later statistics and a pending batch."""
+    model = ELMRegressor(**SMALL, resumable=True, forgetting=0.9999)
+    X, y, _ = data(2900)
+    weight = np.where(np.arange(2900) % 50, 1e-30, 1.0)  # the light rows stay out of the sample
+    model.fit(X[:2400].astype(np.float32), y[:2400], weight[:2400])
+    return feed(model.partial_fit(X[2400:], y[2400:], weight[2400:]), [4])
+
+
+def sparse_stream():
+    X, y, _ = data()
+    model = ELMRegressor(**SMALL, resumable=True, alpha=0.1, fit_intercept=False)
+    return feed(model.fit(scipy.sparse.csr_array(X * (X > 0)), y), [3], sparse=True)
+
+
+def grown_regressor():
+    X, y, _ = data()
+    model = gpuelm.GrowingELMRegressor(6, **GROWN, activation=("rbf", "tanh"), warm_start=True)
+    return model.fit(X, y)
+
+
+def grown_classifier():
+    X, _, labels = data()
+    return gpuelm.GrowingELMClassifier(8, **GROWN, prune=True, warm_start=True).fit(X, labels)
+
+
+MODELS = {
+    build.__name__: build
+    for build in (
+        regressor,
+        two_outputs_by_lanczos,
+        given_nodes_by_svd,
+        text_classes,
+        two_classes_by_sketch,
+        multilabel,
+        hidden_layer,
+        open_stream,
+        fixed_stream,
+        sparse_stream,
+        grown_regressor,
+        grown_classifier,
+    )
+}

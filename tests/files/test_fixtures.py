@@ -1,0 +1,74 @@
+"""Files that earlier releases wrote. Nothing here depends on which nodes a seed draws."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuelm
+from gpuelm.files.container import FORMAT
+from tests.files import layout
+from tests.files.models import MODELS, answers, data, feed
+
+FOLDER = Path(__file__).with_name("fixtures")
+
+
+def each(pattern):
+    return pytest.mark.parametrize("file", sorted(FOLDER.glob(pattern)), ids=lambda f: f.stem)
+
+
+def expectation(file):
+    return json.loads(file.with_suffix(".json").read_text())
+
+
+def assert_answers(model, X, expected, rtol):
+    found = answers(model, np.array(X))
+    for name, stored in expected.items():
+        value = np.array(stored["values"], stored["dtype"])
+        if value.dtype.kind == "f":
+            size = np.abs(value[np.isfinite(value)]).max(initial=0)
+            np.testing.assert_allclose(
+                found[name], value, 0, rtol * size, err_msg=name, strict=True
+            )
+        else:
+            np.testing.assert_array_equal(found[name], value, err_msg=name, strict=True)
+
+
+def test_every_kind_of_state_has_a_fixture_of_this_format():
+    assert {f"format{FORMAT}_{name}" for name in MODELS} <= {f.stem for f in FOLDER.glob("*.elm")}
+
+
+@each("*.elm")
+def test_an_old_file_answers_as_it_did(file):
+    model, expected = gpuelm.load(file), expectation(file)
+    assert type(model).__name__ == expected["estimator"]
+    assert_answers(model, expected["X"], expected["answers"], 1e4 * np.finfo(model.dtype_).eps)
+
+
+@each(f"format{FORMAT}_*.elm")
+def test_nothing_in_a_file_is_lost_by_loading_it(file, path):
+    gpuelm.load(file).save(path)
+    old, new = (layout.decode(each.read_bytes()) for each in (file, path))
+    new["written_by"] = old["written_by"]
+    new["parameters"] = {name: new["parameters"][name] for name in old["parameters"]}
+    np.testing.assert_equal(new, old)
+
+
+@each("*_stream.elm")
+def test_an_old_stream_goes_on(file):
+    model, expected = gpuelm.load(file), expectation(file)
+    model.partial_fit(expected["batch"]["X"], expected["batch"]["y"])
+    assert_answers(model, expected["X"], expected["after"], 1e-8)
+    before = model.coef_
+    assert not np.array_equal(feed(model, [900]).coef_, before)  # past its next checkpoint
+
+
+@each("*_grown_regressor.elm")
+def test_an_old_grown_model_grows_on_from_its_nodes(file):
+    model, (X, y, _) = gpuelm.load(file), data(300)
+    before = model.hidden_layer_.transform(X)
+    after = model.set_params(max_hidden=20).fit(X, y).hidden_layer_.transform(X)
+    assert after.shape[1] > before.shape[1]
+    gaps = np.abs(before[:, :, None] - after[:, None, :]).max(axis=0)
+    assert gaps.min(axis=1).max() < 1e-12

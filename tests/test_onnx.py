@@ -1,0 +1,179 @@
+"""Exported graphs, run by onnxruntime, against the estimators' own methods."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import gpuelm
+from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer, _onnx
+from tests.files.models import ALL_ACTIVATIONS, MODELS, NAMES, SMALL, as_input, data
+from tests.harness.tools import require_module
+
+X, y, LABELS = data(200)
+NEW = 2 * data(50, seed=1)[0]
+DTYPES = ["float32", "float64"]
+SETTINGS = SMALL | {"n_hidden": 20}
+
+
+def run(model, X):
+    onnx, runtime = require_module("onnx"), require_module("onnxruntime")
+    proto = gpuelm.to_onnx(model)
+    onnx.checker.check_model(proto, full_check=True)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = runtime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"X": X}), strict=True))
+
+
+def assert_matches(model, X):
+    found, given = run(model, X), as_input(model, X)
+    layer = model if isinstance(model, HiddenLayer) else model.hidden_layer_
+    # A node is off by a few roundings of its argument, and an output by their weighted sum.
+    bound = 16 * np.finfo(model.dtype_).eps * max(1, np.abs(np.array(layer.transform(given))).max())
+    if isinstance(model, HiddenLayer):
+        expected = {"hidden": np.array(model.transform(given))}
+    else:
+        bound *= (np.abs(model.coef_).sum(axis=-1) + np.abs(model.intercept_)).max()
+        expected = {"prediction": model.predict(given)}
+    if is_classifier(model):
+        assert found.pop("label").tolist() == expected.pop("prediction").tolist()
+        expected["probabilities"] = model.predict_proba(given)
+        expected["logits"] = model.decision_function(given)
+        bound *= 10  # the calibration's slope
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, rtol=0, atol=bound, strict=True)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_kind_of_model_is_exported(name):
+    assert_matches(MODELS[name](), NEW)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("activation", ALL_ACTIVATIONS)
+def test_each_activation_matches_to_rounding(activation, dtype):
+    settings = SETTINGS | {"activation": activation, "dtype": dtype}
+    assert_matches(HiddenLayer(**settings).fit(X), NEW)
+    assert_matches(ELMClassifier(**settings).fit(X, LABELS), NEW)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n_features", [1, 3])
+@pytest.mark.parametrize("scaling", ["robust", "standard", "minmax", None])
+def test_each_scaling_matches_with_direct_links(scaling, n_features, dtype):
+    model = ELMRegressor(**SETTINGS | {"direct_links": True}, scaling=scaling, dtype=dtype)
+    assert_matches(model.fit(7 * X[:, :n_features] + 3, y), 7 * NEW[:, :n_features] + 3)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_nodes_compute_in_the_models_dtype(dtype):
+    H = run(HiddenLayer(**SETTINGS, dtype=dtype).fit(X), NEW)["hidden"]
+    assert (H.astype(np.float32) == H).all() == (dtype == "float32")
+
+
+@pytest.mark.parametrize("scaling", ["robust", None])
+def test_a_unix_time_column_survives_in_a_float32_model(scaling):
+    seconds = np.linspace(0, 60, 200)[:, None]
+    times, wave = 1.7e9 + seconds, np.sin(seconds[:, 0] / 20)
+    assert len(np.unique(times.astype(np.float32))) == 1
+    model = ELMRegressor(**SETTINGS, scaling=scaling, dtype="float32").fit(times, wave)
+    assert np.abs(run(model, times)["prediction"] - wave).max() < 0.05
+    assert_matches(model, times)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_targets_beyond_the_range_of_float32(scale):
+    assert_matches(ELMRegressor(**SETTINGS, dtype="float32").fit(X, scale * y), NEW)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1 + 2e-8])
+def test_scaling_that_float32_would_take_for_none(scale):
+    column = scale * (1 + (X[:, :1] - X[:, 0].mean()) / X[:, 0].std())
+    assert_matches(HiddenLayer(**SETTINGS, scaling="standard").fit(column), column)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("scaling", ["robust", "standard"])
+def test_wild_inputs_are_clipped_alike(scaling, dtype):
+    model = ELMRegressor(**SETTINGS, activation=("sigmoid", "rbf"), scaling=scaling, dtype=dtype)
+    assert_matches(model.fit(X, y), np.array([[1e200, 0, 0], [0, -1e30, 1]]))
+
+
+@pytest.mark.parametrize("name", ["regressor", "text_classes", "multilabel", "hidden_layer"])
+def test_a_row_with_nan_or_infinity_gives_nan(name):
+    found = run(MODELS[name](), np.array([[np.nan, 0, 0], [0, 0, 0], [0, -np.inf, 0]]))
+    found.pop("label", None)
+    for values in found.values():
+        assert np.isnan(values[[0, 2]]).all() and np.isfinite(values[1]).all()
+
+
+@pytest.mark.parametrize("n_rows", [0, 1])
+@pytest.mark.parametrize("name", ["regressor", "text_classes", "two_classes_by_sketch"])
+def test_any_number_of_rows(name, n_rows):
+    assert {len(values) for values in run(MODELS[name](), NEW[:n_rows]).values()} == {n_rows}
+
+
+def test_a_column_of_targets_stays_a_column():
+    assert_matches(ELMRegressor(**SETTINGS).fit(X, y[:, None]), NEW)
+
+
+def test_a_stream_that_has_seen_one_class():
+    assert_matches(ELMClassifier(**SETTINGS).partial_fit(X, np.full(len(X), 7)), NEW)
+
+
+def test_small_probabilities_keep_their_digits():
+    model = ELMClassifier(**SETTINGS | {"direct_links": True}).fit(X, X[:, 0] > 0)
+    expected = model.predict_proba(3 * NEW)
+    assert expected.min() < 1e-20
+    np.testing.assert_allclose(run(model, 3 * NEW)["probabilities"], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (np.array([False, True]), np.array([False, True])),
+        (np.array([3, 2**64 - 1], np.uint64), np.array([3, 2**64 - 1], np.uint64)),
+        (np.array([-1, 2], np.float32), np.array([-1, 2], np.float32)),
+        (np.array([5, 6], object), np.array([5, 6], np.int64)),
+        (np.array(["1", "größe"]), np.array(["1", "größe"], object)),
+        (np.array([b"a", b"b"]), np.array(["a", "b"], object)),
+        (np.array(["2020", "2021"], "M8[Y]"), np.array(["2020", "2021"], object)),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_are_numbers_or_text(labels, expected):
+    model = ELMClassifier(**SETTINGS).fit(X, labels[(y > 0) * 1])
+    chosen = (model.decision_function(NEW) > 0) * 1
+    np.testing.assert_array_equal(run(model, NEW)["label"], expected[chosen], strict=True)
+
+
+def test_names_and_classes_are_in_the_metadata():
+    require_module("onnx")
+    for name, expected in [
+        ("regressor", {"feature_names": NAMES}),
+        ("text_classes", {"classes": ["007", "1.0", "nan"]}),
+    ]:
+        entries = gpuelm.to_onnx(MODELS[name]()).metadata_props
+        assert {entry.key: json.loads(entry.value) for entry in entries} == expected
+
+
+def test_what_cannot_be_exported_is_refused(monkeypatch):
+    require_module("onnx")
+    model = MODELS["regressor"]()
+    with pytest.raises(NotFittedError):
+        gpuelm.to_onnx(ELMRegressor())
+    with pytest.raises(TypeError, match="not Pipeline"):
+        gpuelm.to_onnx(make_pipeline(model))
+    monkeypatch.setattr(_onnx, "_MOST_BYTES", 100)
+    with pytest.raises(ValueError, match="limit of 2 GB"):
+        gpuelm.to_onnx(model)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match=r"gpuelm\[onnx\]"):
+        gpuelm.to_onnx(model)
