@@ -113,9 +113,9 @@ def to_onnx(model: Any) -> Any:
     return proto
 
 
-# onnxruntime's optimiser reads a constant of one entry as float32, even in a float64 graph. It folds
-# such a factor into a MatMul, and drops a step that then seems to add 0 or to divide by 1. So every
-# product is a Gemm, the intercept comes by Sum, and the scaling is negated above and below.
+# onnxruntime's optimiser reads a constant of one entry as float32, even in a float64 graph. It
+# folds such a factor into a MatMul, and drops a step that then seems to add 0 or to divide by 1. So
+# every product is a Gemm, the intercept comes by Sum, and the scaling is negated above and below.
 
 
 def _features(graph: _Graph, layer: Layer) -> tuple[list[str], str | None]:
