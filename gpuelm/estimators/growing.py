@@ -50,8 +50,8 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
     """An extreme learning machine that adds hidden nodes until it has enough (SMP-ELM).
 
     Each node updates the exact least-squares fit by Greville's method, in a factored form. Growing
-    to L nodes on N rows takes about ``4 N L²`` operations, ``2 N L²`` more for each further
-    candidate, and memory for ``N * max_hidden`` numbers. Nothing of N rows is kept afterwards.
+    to L nodes on N rows takes ``2 N L²`` to ``4 N L²`` operations, ``2 N L²`` more for each
+    further candidate, and memory for ``N * max_hidden`` numbers, of which none is kept.
 
     Parameters
     ----------

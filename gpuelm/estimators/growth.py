@@ -36,10 +36,12 @@ def grow(
         budget = make_budget(settings.resources.memory_limit, backend)
         links = fitted.direct_links if fitted else spec.direct_links is not False
         footprint = Footprint(source, settings, budget.limit, links, alpha != 0)
-        if spec.direct_links is None and not fitted:  # a choice of ours must not cause a refusal
-            if footprint.needed(settings.max_hidden, settings.n_candidates or 1) > budget.limit:
-                spec = replace(spec, direct_links=False)
-                footprint = replace(footprint, direct_links=False)
+        if spec.direct_links is None and not fitted and not footprint.fits(settings.max_hidden):
+            # A choice that is left to us must not cause a refusal.
+            spec, footprint = (
+                replace(spec, direct_links=False),
+                replace(footprint, direct_links=False),
+            )
         pool = footprint.pool()
 
         progress.stage("Drawing nodes")

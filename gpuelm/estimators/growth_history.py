@@ -8,10 +8,9 @@ import numpy as np
 from gpuelm.estimators.growth_settings import GrowthSettings
 from gpuelm.linalg.greville_fit import LOO, MEASURE, TRAIN
 
-# With no target, growth goes on past the best size by half of it, and by at least this many nodes.
-_PATIENCE = 50
-# A size is the best only if its error is lower by more than rounding makes it.
-_ROUNDINGS = 1000
+# With no target, growth ends when the error has not fallen by this share, and by more than
+# rounding, while the layer grew by half, and by at least this many nodes.
+_HEADWAY, _ROUNDINGS, _PATIENCE = 1e-3, 16, 64
 
 
 @dataclass(eq=False)
@@ -36,6 +35,7 @@ class History:
     def __post_init__(self) -> None:
         self._entries: list[tuple[float, ...]] = []
         self._least, self._charge = np.inf, 0.0
+        self._milestone, self._bar = 0, np.inf
         self._clock = time.perf_counter() - self.began
 
     def rmse(self, squares: float) -> float:
@@ -50,7 +50,7 @@ class History:
         return self.rmse(scores[TRAIN]) <= target
 
     def record(self, table: np.ndarray, charges: np.ndarray) -> None:
-        """Take the scores of a block of nodes, which share its time equally, until growth is over."""
+        """Take the scores of a block of nodes until growth is over. They share its time equally."""
         settings, before = self.settings, self._clock
         self._clock = time.perf_counter() - self.began
         times = np.linspace(before, self._clock, len(table) + 1)[1:]
@@ -73,10 +73,12 @@ class History:
             self.size, self.is_reached = size, self.meets_target(scores)
             self.is_over = self.is_reached
         else:
-            margin = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps)
-            if not self.size or loo * (1 + margin) + self.unit * 1e-14 < self._least:
+            rounding = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps) * self.unit
+            if not self.size or loo + rounding < self._least:
                 self.size, self._least = size, loo
-            self.is_over = size - self.size >= max(_PATIENCE, self.size // 2)
+            if not self._milestone or loo + rounding < self._bar:
+                self._milestone, self._bar = size, loo * (1 - _HEADWAY)
+            self.is_over = size - self._milestone >= max(_PATIENCE, self._milestone // 2)
         self.is_over |= size == self.settings.max_hidden
 
     def arrays(self) -> dict[str, np.ndarray]:

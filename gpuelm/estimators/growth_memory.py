@@ -40,6 +40,9 @@ class Footprint:
             + 2 * self.scratch.limit
         )
 
+    def fits(self, n_hidden: int) -> bool:
+        return self.needed(n_hidden, self.settings.n_candidates or 1) <= self.limit
+
     def pool(self) -> int:
         """How many columns to handle at once. Raises if not even one place's candidates fit."""
         most, least = self.settings.max_hidden, self.settings.n_candidates or 1

@@ -15,8 +15,9 @@ from gpuelm.linalg.problem import Options
 from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
-# Choosing a ridge takes this many bytes for each entry of the Gram matrix, with room to spare.
-_PILOT_BYTES = 80
+# Choosing a ridge takes this many bytes for each entry of the Gram matrix and for each row's errors,
+# with room to spare.
+_ENTRY_BYTES, _ROW_BYTES = 160, 8000
 
 
 def plan_growth(
@@ -35,12 +36,15 @@ def plan_growth(
 
 def choose_alpha(base: Design, supply: Supply, survey: Survey, settings: GrowthSettings) -> float:
     """The ridge of least leave-one-out error for the first nodes, on the sampled rows."""
-    affordable = int(np.sqrt(base.budget.limit / _PILOT_BYTES)) - base.shape.width
+    affordable = int(np.sqrt(base.budget.limit / _ENTRY_BYTES)) - base.shape.width
     n_nodes = int(np.clip(affordable, 16, PILOT_NODES))
     groups, _ = group([supply.candidates(place, 1)[0] for place in range(n_nodes)])
     layer = replace(base.layer, groups=groups)
     frame = Frame.of(layer, survey, base.source.coding, settings.intercept)
-    sample = replace(survey.sample, numbers=np.arange(survey.sample.n_rows), threshold=0.0)
+    sample = survey.sample.head(max(200, base.budget.limit // _ROW_BYTES))
+    sample = replace(sample, numbers=np.arange(sample.n_rows), threshold=0.0)
     rows = sample.rows(base.source.coding)
-    pilot = Design(rows, layer, frame, sample, base.backend, base.budget)
+    pilot = Design(
+        rows, layer, frame, sample, base.backend, base.budget.less(base.budget.limit / 2)
+    )
     return solve_direct(pilot, Options()).alpha * frame.weight_unit

@@ -1,4 +1,4 @@
-"""What a growing fit leaves behind: immutable, on the host, and of no size that follows the rows."""
+"""What a growing fit leaves behind: immutable, on the host, and of a size free of the rows."""
 
 from dataclasses import dataclass
 

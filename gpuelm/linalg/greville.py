@@ -8,10 +8,11 @@ import scipy.sparse
 from gpuelm._checks import check_number
 from gpuelm.backend.devices import move
 from gpuelm.backend.nodes import Array
-from gpuelm.linalg.greville_basis import BLOCK, RTOL, Basis
+from gpuelm.linalg.greville_basis import BLOCK, Basis
 from gpuelm.linalg.greville_factor import SmallFactor
 from gpuelm.linalg.matrices import largest_entry, real_array
 
+_RTOL = {"float32": 1e-4, "float64": 1e-10}
 # Below this many roundings, what is left of a column is the projection's own error.
 _LEAST_RTOL = 64
 
@@ -60,7 +61,7 @@ class GrevillePinv:
             raise ValueError(f"A needs at least one row, but its shape is {A.shape}.")
         backend = self._home.backend
         dtype = backend.dtype_of(A)
-        rtol = max(RTOL[dtype] if rtol is None else rtol, _LEAST_RTOL * float(np.finfo(dtype).eps))
+        rtol = max(_RTOL[dtype] if rtol is None else rtol, _LEAST_RTOL * float(np.finfo(dtype).eps))
         self._factor = SmallFactor()
         with backend.active():
             self._basis = Basis(backend, A.shape[0], 1, dtype, rtol)
@@ -92,8 +93,7 @@ class GrevillePinv:
             rows, units = self._scaled(rows)
             T = backend.cast(rows @ basis.Q.T, "float64") * units
             solution = self._factor.solve(backend.to_host(T).T)
-            is_vector = np.ndim(B) == 1 if isinstance(B, list | tuple) else B.ndim == 1
-            solution = backend.upload(solution[:, 0] if is_vector else solution, basis.dtype)
+            solution = backend.upload(solution[:, 0] if np.ndim(B) == 1 else solution, basis.dtype)
         return self._home.restore(solution)
 
     def pinv(self) -> Any:

@@ -10,29 +10,36 @@ from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.linalg.cholesky import checked_squares
 
-#: A column is dependent if less than this share of its length lies outside the basis.
-RTOL = {"float32": 1e-4, "float64": 1e-10}
 #: Columns in a block. Beyond this the products are no faster, and the work inside a block grows.
 BLOCK = 64
 # How far from orthonormal a block may be after its first pass, for the second to mend it.
 _MENDABLE = 1e-2
 # How many roundings of its length a column may differ by from its factored form.
 _BACKWARD_ERROR = 64
+# One pass leaves Q off orthonormal by at most about eps cond(A)². Below this it needs no second.
+_HARMLESS = 1e-6
 
 
 class Basis:
     """`rank` orthonormal rows of `length` entries, with room for `capacity`.
 
     Columns of A come as rows here too. Each has a size, usually its length, and is dependent if
-    what lies outside the basis is no longer than `rtol` times that.
+    what lies outside the basis is no longer than `rtol` times that. A block is projected
+    only once while `ridge`, a lower bound on the eigenvalues of AᵀA, makes that enough.
     """
 
     def __init__(
-        self, backend: Backend, length: int, capacity: int, dtype: str, rtol: float
+        self,
+        backend: Backend,
+        length: int,
+        capacity: int,
+        dtype: str,
+        rtol: float,
+        ridge: float = 0.0,
     ) -> None:
         self.backend, self.length, self.dtype, self.rtol = backend, length, dtype, rtol
         self.eps = float(np.finfo(dtype).eps)
-        self.rank = 0
+        self.rank, self._ridge, self._squares = 0, ridge, 0.0
         self._rows = backend.empty((1, min(capacity, length + 1), length), dtype)
 
     @property
@@ -52,7 +59,7 @@ class Basis:
         """Begin a step for one column, (1, n), of `size`, (1,), without waiting for the device.
 
         Returns the next row of Q, which is zero if the column is dependent, and in float64 the
-        column's ``rank + 1`` coordinates. The basis changes only once these are given to ``accept``.
+        column's ``rank + 1`` coordinates. The basis changes only once ``accept`` gets these.
         """
         backend = self.backend
         floor = size * self.rtol if self.rank < self.length else size + np.inf
@@ -64,6 +71,7 @@ class Basis:
         """Finish the step from the coordinates on the host. Returns what ``extend`` does."""
         independent = coordinates[-1:] > 0
         self.rank += int(independent[0])
+        self._squares += coordinates @ coordinates
         return coordinates[None, : self.rank], independent
 
     def project(self, block: Array) -> Array:
@@ -90,6 +98,7 @@ class Basis:
             host = checked_squares(backend.to_host(packed))
             coordinates[done:, known - Z.shape[1] : known] += host[:, left + 1 :]
             taken, new, lower, inverse = self._leading_run(host[:, :left], host[:, left])
+            self._squares += host[:taken, left] @ host[:taken, left]
             if len(new):
                 V = backend.upload(inverse, self.dtype) @ rest[:taken, :]
                 coordinates[done + new, : known + len(new)] += lower @ self._store(V)
@@ -136,12 +145,15 @@ class Basis:
         return taken, np.array(new, np.intp), lower[:k, :k], inverse[:k, :taken]
 
     def _store(self, V: Array) -> np.ndarray:
-        """The second pass: add nearly orthonormal rows, and return their coordinates."""
+        """Add nearly orthonormal rows, after the second pass. Return their coordinates."""
         backend, count = self.backend, V.shape[0]
-        Z = self.project(V)
-        host = backend.to_host(backend.xp.concat([V @ V.T, Z], axis=1)).astype(np.float64)
-        lower = np.linalg.cholesky(host[:, :count])
-        inverse = backend.upload(np.tril(np.linalg.inv(lower)), self.dtype)
-        self._rows[0, self.rank : self.rank + count, :] = inverse @ V
+        coordinates = np.eye(count, self.rank + count, self.rank)
+        if self.eps * self._squares >= _HARMLESS * self._ridge:
+            Z = self.project(V)
+            host = backend.to_host(backend.xp.concat([V @ V.T, Z], axis=1)).astype(np.float64)
+            lower = np.linalg.cholesky(host[:, :count])
+            V = backend.upload(np.tril(np.linalg.inv(lower)), self.dtype) @ V
+            coordinates = np.hstack([host[:, count:], lower])
+        self._rows[0, self.rank : self.rank + count, :] = V
         self.rank += count
-        return np.hstack([host[:, count:], lower])
+        return coordinates

@@ -59,7 +59,7 @@ def choose(
 
 
 def _freedom(fit: GrowingFit, place: int) -> float:
-    """The degrees of freedom spent, at most. A ridge leaves some, however many columns there are."""
+    """The degrees of freedom spent, at most. A ridge always leaves some."""
     spent = fit.basis.rank + place
     return min(spent, fit.n_rows / 2) if fit.alpha else spent
 

@@ -1,6 +1,6 @@
 """A ridge fit that gains columns, with its residual and leave-one-out error at every size.
 
-The ridge is part of the basis: column j is ``[a; sqrt(alpha) e_j]``, and the targets are ``[y; 0]``.
+The ridge is part of the basis: column j is ``[a; sqrt(alpha) e_j]``, and a target is ``[y; 0]``.
 A new basis vector q then changes the fit by rank one, in O(N)::
 
     t = qᵀ residual,   residual -= t q,   leverage += q[:N]²
@@ -15,11 +15,14 @@ from scipy.linalg import solve_triangular
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.linalg.cholesky import checked_squares
-from gpuelm.linalg.greville_basis import RTOL, Basis
+from gpuelm.linalg.greville_basis import Basis
 
 #: The columns of a table of scores: sums of squared residuals, of squared leave-one-out residuals
 #: (infinite where a row alone decides its own fit), and what the fit's `measure` returns.
 TRAIN, LOO, MEASURE = range(3)
+# A column is dependent if less than this share of it is new. A fit needs no exact rank, only
+# weights small enough that the columns' rounding does not show in its outputs.
+_RTOL = {"float32": 1e-4, "float64": 1e-12}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ class GrowingFit:
         self.backend, self.targets, self.alpha = backend, targets, alpha
         (n_targets, self.n_rows), dtype = targets.shape, backend.dtype_of(targets)
         length = self.n_rows + (capacity if alpha else 0)
-        self.basis = Basis(backend, length, capacity, dtype, RTOL[dtype])
+        self.basis = Basis(backend, length, capacity, dtype, _RTOL[dtype], alpha)
         self.residual = backend.zeros((n_targets, length), dtype)
         self.residual[:, : self.n_rows] = targets
         self.leverage = backend.zeros((self.n_rows,), dtype)
