@@ -3,6 +3,7 @@
 import datetime
 import enum
 import pickle
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -32,12 +33,16 @@ from tests.files.models import (
 X, y, _ = data()
 
 
+def parameters_of(model):
+    return re.sub(r" at 0x\w+", "", repr(model.get_params()))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_loaded_model_answers_exactly_as_before(name, reloaded):
     model = MODELS[name]()
     loaded = reloaded(model)
     assert_same_model(loaded, model)
-    assert repr(loaded).count("=") == repr(model).count("=")
+    assert parameters_of(loaded) == parameters_of(model)
     assert_same_model(reloaded(model, training_state=False), model)
 
 
@@ -108,7 +113,7 @@ def test_labels_keep_their_values_and_types(name, reloaded):
 )
 def test_parameters_keep_their_values_and_types(parameters, reloaded):
     model = MODELS["text_classes"]().set_params(**parameters)
-    assert repr(reloaded(model).get_params()) == repr(model.get_params())
+    assert parameters_of(reloaded(model)) == parameters_of(model)
 
 
 def test_nodes_given_as_data_frames_come_back_as_arrays(reloaded):
