@@ -63,21 +63,22 @@ class History:
                 self._entries.append(
                     (size, self.rmse(scores[TRAIN]), loo, seconds, scores[MEASURE])
                 )
-                if size >= self.n_fitted:
-                    self._judge(size, scores, loo)
+                self._judge(size, scores, loo)
                 if self.is_over:
                     return
 
     def _judge(self, size: int, scores: np.ndarray, loo: float) -> None:
+        rounding = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps) * self.unit
+        if not self._milestone or loo + rounding < self._bar:
+            self._milestone, self._bar = size, loo * (1 - _HEADWAY)
+        if size < self.n_fitted:
+            return
         if self.settings.target is not None:
             self.size, self.is_reached = size, self.meets_target(scores)
             self.is_over = self.is_reached
         else:
-            rounding = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps) * self.unit
             if not self.size or loo + rounding < self._least:
                 self.size, self._least = size, loo
-            if not self._milestone or loo + rounding < self._bar:
-                self._milestone, self._bar = size, loo * (1 - _HEADWAY)
             self.is_over = size - self._milestone >= max(_PATIENCE, self._milestone // 2)
         self.is_over |= size == self.settings.max_hidden
 

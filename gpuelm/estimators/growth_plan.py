@@ -15,8 +15,8 @@ from gpuelm.linalg.problem import Options
 from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
-# Choosing a ridge takes this many bytes for each entry of the Gram matrix and for each row's errors,
-# with room to spare.
+# Choosing a ridge takes this many bytes for each entry of the Gram matrix and for each row's
+# errors, with room to spare.
 _ENTRY_BYTES, _ROW_BYTES = 160, 8000
 
 
@@ -26,11 +26,8 @@ def plan_growth(
     """Plan a new layer, or more nodes like those of a `fitted` one."""
     if fitted is None:
         return plan_layer(spec, survey, coding, seed, memory)
-    # On the same rows, the same search ends in the very drawer that made the fitted nodes.
+    spec = replace(spec, init=fitted.init, gain=fitted.gain, direct_links=fitted.direct_links)
     drawer, _ = choose_drawer(spec, fitted.scaler, survey, coding, seed, memory)
-    if (drawer.init, drawer.gain) != (fitted.init, fitted.gain):
-        spec = replace(spec, init=fitted.init, gain=fitted.gain, direct_links=fitted.direct_links)
-        drawer, _ = choose_drawer(spec, fitted.scaler, survey, coding, seed, memory)
     return Plan(fitted.scaler, drawer, fitted.direct_links)
 
 

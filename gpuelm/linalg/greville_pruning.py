@@ -52,7 +52,7 @@ def _removals(fit: GrowingFit, n_fixed: int, first: np.ndarray) -> Iterator[tupl
         inverse, columns = triangle.solve(None), triangle.left
         x, lengths = inverse @ fit.t, np.sum(inverse**2, axis=1)
         limits, rows = _STALE * lengths, np.flatnonzero(columns >= n_fixed)
-        while len(rows) > 1 and (lengths[rows] > limits[rows]).all():
+        while len(rows) > 1:
             cheapest = np.argmin(np.sum(x[rows] ** 2, axis=1) / lengths[rows])
             column, rows = columns[rows[cheapest]], np.delete(rows, cheapest)
             w = triangle.remove(int(np.searchsorted(triangle.left, column)))
@@ -60,6 +60,8 @@ def _removals(fit: GrowingFit, n_fixed: int, first: np.ndarray) -> Iterator[tupl
             change = inverse @ w
             x -= np.outer(change, w @ fit.t)
             lengths -= change**2
+            if not (lengths[rows] > limits[rows]).all():
+                break
 
 
 def prune(

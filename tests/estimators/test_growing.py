@@ -186,6 +186,17 @@ def test_warm_growth_equals_uninterrupted_growth(activation, changes):
         np.testing.assert_allclose(warm.history_[key], whole.history_[key], rtol=1e-6)
 
 
+def test_a_warm_start_stops_where_uninterrupted_growth_does():
+    X, Y = data(200)
+    whole = regressor(alpha=1e6).fit(X, Y)
+    last = whole.history_["n_hidden"][-1]
+    warm = regressor(int(last) - 10, alpha=1e6, warm_start=True).fit(X, Y)
+    assert warm.n_hidden_ > last - 20  # the error still falls, but too slowly to go on for
+    warm.set_params(max_hidden=1000).fit(X, Y)
+    assert warm.history_["n_hidden"][-1] == last < 1000
+    assert warm.n_hidden_ == whole.n_hidden_
+
+
 def test_a_warm_start_keeps_the_nodes_and_the_ridge_and_fits_the_new_rows():
     (X, Y), (X_new, Y_new) = data(), data(200, seed=1)
     model = GrowingELMRegressor(40, prune=True, direct_links=False, warm_start=True, random_state=0)
