@@ -33,7 +33,7 @@ def check_number(
     integer: bool = False,
     other: tuple[Any, ...] = (),
 ) -> Any:
-    """Return a finite int or float from `low` (excluded if `strict`) to `high`, or one of `other`."""
+    """Return a finite number from `low` (excluded if `strict`) to `high`, or one of `other`."""
     if _among(value, other):
         return other[other.index(value)]
     if isinstance(value, Integral if integer else Real) and not isinstance(value, bool):

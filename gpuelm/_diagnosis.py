@@ -75,9 +75,7 @@ def _test_device(device: str) -> bool:
                     warnings.simplefilter("error", DeviceFallbackWarning)
                     errors.append(trial())
                 problem = None if errors[-1] <= tolerance else f"off by {errors[-1]:.1e}"
-            except (
-                Exception
-            ) as error:  # whatever a broken installation raises belongs in the report
+            except Exception as error:  # whatever a broken installation raises is reported
                 problem = f"{type(error).__name__}: {error}"
             if problem:
                 passed = False
@@ -95,10 +93,8 @@ def run_check() -> int:
         f"SciPy {scipy.__version__}, scikit-learn {sklearn.__version__}"
     )
     libraries = {info["internal_api"] for info in threadpool_info() if info["user_api"] == "blas"}
-    print(
-        f"cpu: {platform.machine()}, {CPU.workers()} thread(s), "
-        f"{format_bytes(CPU.available_memory())} free, BLAS {', '.join(sorted(libraries)) or 'unknown'}"
-    )
+    blas, free = ", ".join(sorted(libraries)) or "unknown", format_bytes(CPU.available_memory())
+    print(f"cpu: {platform.machine()}, {CPU.workers()} thread(s), {free} free, BLAS {blas}")
     passed = _test_device("cpu")
     try:
         for index in range(cuda.device_count()):

@@ -12,8 +12,8 @@ from gpuelm.rows.source import Rows, stack
 from gpuelm.rows.survey import check_finite
 from gpuelm.rows.targets import Coding
 
-# Squares of values this large overflow, and a buffered row must never fail later.
-_LARGEST_TARGET = 1e150
+# Weighted squares of larger values overflow, and a buffered row must never fail later.
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,13 @@ class Chunk:
             check_finite(batch.X, home, schema.names)
             X = batch.X if scipy.sparse.issparse(batch.X) else home.to_host(batch.X)
         y = np.array(batch.y)
-        if schema.coding.kind == "regression" and float(np.abs(y).max()) > _LARGEST_TARGET:
-            raise ValueError(f"y has values above {_LARGEST_TARGET:g}. Divide it by a constant.")
         weight = np.ones(len(y)) if batch.weight is None else np.array(batch.weight)
+        numbers = {"X": X.data if scipy.sparse.issparse(X) else X, "sample_weight": weight}
+        if schema.coding.kind == "regression":
+            numbers["y"] = y
+        for name, values in numbers.items():
+            if float(np.abs(values).max(initial=0)) > _LARGEST:
+                raise ValueError(f"{name} has values above {_LARGEST:g}. Divide it by a constant.")
         return cls(X.copy(), y, weight, decay)
 
     def part(self, coding: Coding, n_before: int) -> Part:

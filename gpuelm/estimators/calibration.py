@@ -72,7 +72,7 @@ def fit_calibration(held_out: HeldOut, multilabel: bool) -> Calibration:
             normaliser, probabilities = np.logaddexp(0, logits).sum(axis=0), expit(logits)
         return weight @ normaliser - slopes @ observed + drift @ prior @ drift / 2, probabilities
 
-    # Newton's method, unlike a quasi-Newton one, ends within rounding of the minimum in a few steps.
+    # Newton's method, unlike a quasi-Newton one, ends within rounding of the minimum.
     # So devices, batch sizes and clusters that agree on the outputs agree on the logits.
     log_slopes = start
     value, probabilities = loss(log_slopes)

@@ -1,9 +1,9 @@
 """A model that keeps learning (OS-ELM), as an immutable state that solves when it is read.
 
-Choices that are slow to make belong to a checkpoint, taken whenever the rows have grown by a quarter
-or a class has appeared: alpha, and until the stream settles also the scaling and the nodes. They are
-worked out on first use from that checkpoint's rows alone, so reading never changes a later result.
-The output weights, probabilities and intervals always come from all the rows.
+Choices that are slow to make belong to a checkpoint, taken whenever the rows have grown by a
+quarter or a class has appeared: alpha, and until the stream settles also the scaling and the nodes.
+They are worked out on first use from that checkpoint's rows alone, so reading never changes a later
+result. The output weights, probabilities and intervals always come from all the rows.
 """
 
 from dataclasses import dataclass, field, replace
@@ -111,7 +111,7 @@ class Stream:
         if self.pending:
             parts = [join(self.pending).part(self.schema.coding, totals.n_rows)]
             totals = absorb(totals, parts, self.schema, self.settings, backend)
-        alpha = self._selection()[0] / totals.frame.weight_unit
+        alpha = totals.frame.ridge(self._selection()[0])
         with backend.active():
             design = totals.design(self.settings, backend)
             return design, RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha)

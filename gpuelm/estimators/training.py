@@ -119,7 +119,7 @@ def _solve(design: Design, solver: str, options: Options) -> tuple[Design, str, 
     shape, n_features = design.shape, design.source.n_features
     solver = _pick_solver(solver, shape, options, design.backend, design.budget, n_features)
     if options.alpha:
-        options = replace(options, alpha=options.alpha / design.frame.weight_unit)
+        options = replace(options, alpha=design.frame.ridge(options.alpha))
     return design, solver, SOLVERS[solver].solve(design, options)
 
 

@@ -54,6 +54,10 @@ class Frame:
         # The median of a constant target is that constant exactly.
         return cls(shift, np.median(coding.encode(sample.y), axis=0), target_unit, weight_unit)
 
+    def ridge(self, alpha: float) -> float:
+        """The user's alpha as a solver sees it. Past 1e30 it would only overflow."""
+        return min(alpha / self.weight_unit, 1e30)
+
     def weights(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solver's coefficients as output weights for H itself, and intercepts."""
         coef = coef * self.target_unit

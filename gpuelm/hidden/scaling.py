@@ -43,7 +43,7 @@ class Scaler:
     def transform(self, X: Any) -> np.ndarray:
         """What the nodes see of a few rows on the host."""
         X = X.toarray() if scipy.sparse.issparse(X) else X
-        return self.clip((X - self.center) / self.scale)
+        return self.clip((np.asarray(X, np.float64) - self.center) / self.scale)
 
     def adopt(self, nodes: Nodes) -> Nodes:
         """Restate nodes that act on the scaled inputs as users know them, to act on z."""

@@ -30,7 +30,7 @@ def is_wide(shape: Shape) -> bool:
 
 def gram_solver_bytes(shape: Shape, options: Options) -> int:
     """The least working memory of the L×L form."""
-    # The matrix, its factor and a GPU's copy; or its centred copy, the eigenvectors and twice that to find them.
+    # Beside the matrix: its factor and a GPU's copy, or its centred copy and what eigh needs.
     return max(gram_bytes(shape), shape.width**2 * (24 if options.alpha else 40))
 
 

@@ -1,9 +1,9 @@
 """Ridge regression in its N×N form, for fewer rows than columns.
 
 With D the design matrix, e its column of ones and ``S = (D Dᵀ + alpha I)⁻¹``, let
-``M = S - S e eᵀ S / (eᵀ S e)``, or S itself without an intercept. Then ``x = Aᵀ M y``, the intercept
-is ``eᵀ S y / (eᵀ S e)``, and row i's leave-one-out residual is ``(M y)ᵢ / Mᵢᵢ``. That needs no
-``1 - leverage``, so it stays accurate when the fit interpolates.
+``M = S - S e eᵀ S / (eᵀ S e)``, or S itself without an intercept. Then ``x = Aᵀ M y``, the
+intercept is ``eᵀ S y / (eᵀ S e)``, and row i's leave-one-out residual is ``(M y)ᵢ / Mᵢᵢ``. That
+needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 """
 
 import numpy as np

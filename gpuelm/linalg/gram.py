@@ -13,7 +13,7 @@ def gram_bytes(shape: Shape) -> int:
 
 
 def gather_gram(problem: Problem) -> Array:
-    """Return the lower triangle of ``BᵀB`` for ``B = [A | 1 | Y]``, in float64, without storing B."""
+    """The lower triangle of ``BᵀB`` for ``B = [A | 1 | Y]``, in float64, without storing B."""
     backend, shape = problem.backend, problem.shape
     square = (shape.width, shape.width)
     workers, size = problem.plan(shape.width**2, gram_bytes(shape), problem.budget.limit)

@@ -75,7 +75,7 @@ class Matrix:
         self.dense = A
 
     def columns(self, B: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, np.ndarray]:
-        """Check right-hand sides. Return them as rows, (K, N), each divided by a unit, and those."""
+        """Check right-hand sides. Return them as rows, (K, N), in units, and those units."""
         B, home = real_array(B, name, dimensions)
         backend, xp = self.backend, self.backend.xp
         if B.shape[0] != self.shape[0]:

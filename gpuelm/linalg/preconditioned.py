@@ -92,17 +92,25 @@ class SketchedRidge:
         operator, backend, shape = self.operator, self.operator.backend, self.operator.shape
         xp, K, n, p = backend.xp, shape.n_targets, shape.n_columns, shape.n_unknowns
         tol, max_steps = tol or TOLERANCES[shape.dtype], max_steps or MAX_STEPS
-        penalty, least = np.where(np.arange(p) < n, alpha, 0.0), _LEAST_EIGENVALUE
+        penalty, surplus = np.where(np.arange(p) < n, alpha, 0.0), np.zeros(p)
         factor: Factor | _InverseRoot
         if self._sketch is not None and alpha < self.least_ridge:
             factor = self._inverse_root
         else:
             factor = Factor.of(backend, self._gram[:p, :p], penalty, self._floor, shape.dtype)
-            # A ridge above alpha shrinks the weakest directions by their ratio.
-            least *= max(alpha / np.median(factor.ridge[:n]), 1e-3)
+            # Where rounding forced a ridge above alpha, a direction may be weakened by up to their
+            # ratio: by as much as the surplus ridge accounts for its length under the factor.
+            ratio = factor.ridge / np.maximum(alpha, 1e-3 * factor.ridge)
+            surplus[:n] = ((factor.ridge - penalty) * ratio)[:n]
 
         def half_solve(B: Array, transposed: bool = False) -> Array:
             return backend.cast(factor.half_solve(B, transposed=transposed), "float64")
+
+        def weakness(V: Array) -> Array:
+            if not surplus.any():
+                return backend.zeros((V.shape[0], K, 1))
+            X = half_solve(xp.reshape(V, (-1, p)), True)
+            return xp.reshape((X * X) @ backend.upload(surplus), (-1, K, 1))
 
         if start is None and isinstance(factor, Factor):
             start = factor.solve(self._gram[n + 1 :, :p])
@@ -129,9 +137,9 @@ class SketchedRidge:
         )
         noise = (4 * shape.eps) ** 2 * self.diagonal[n + 1 :]
         projection = Projection(recurrence, 0.0)
-        for k, monitor in projection.run(backend.sync_interval):  # noqa: B007
-            converged = bool((monitor.gradient**2 <= tol * least * monitor.objective + noise).all())
-            if converged:
+        for k, monitor in projection.run(backend.sync_interval, weakness):  # noqa: B007
+            excess = monitor.gradient**2 * (1 + monitor.latest[:, 0]) / _LEAST_EIGENVALUE
+            if converged := bool((excess <= tol * monitor.objective + noise).all()):
                 break
         coef = start - half_solve(projection.solve(k, K, 4 * shape.eps), True)
         return Iterate(coef, float(monitor.objective.sum()), k, converged, factor)

@@ -21,13 +21,14 @@ class Monitor:
     """Follows the solution from step to step by plane rotations, as LSQR does, in O(1) a step.
 
     `images` is the solution under whichever linear map the steps' images were made with.
-    `objective` is the value reached and `gradient` the norm of ``Aᵀr - alpha x``.
+    `objective` is the value reached and `gradient` the norm of ``Aᵀr - alpha x``, which points
+    along the newest basis vector. `latest` is that vector's image.
     """
 
     def __init__(self, first: np.ndarray, alpha: float) -> None:
         self._damping = np.sqrt(alpha)
         self._rho, self._phi = first[:, 0], first[:, 1]
-        self._direction = first[:, 2:]
+        self._direction = self.latest = first[:, 2:]
         self._penalty = np.zeros(len(first))
         self.images = np.zeros_like(self._direction)
         self.start = self.objective = first[:, 1] ** 2
@@ -44,6 +45,7 @@ class Monitor:
         safe = np.where(rho > 0, rho, 1)
         self.images = self.images + (cosine * phi / safe)[:, None] * self._direction
         self._direction = step[:, 2:] - (sine * alpha / safe)[:, None] * self._direction
+        self.latest = step[:, 2:]
         self._rho, self._phi = -cosine * alpha, sine * phi
         self.objective = self._phi**2 + self._penalty
         self.gradient = np.abs(self._rho * self._phi)

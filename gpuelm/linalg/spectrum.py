@@ -16,7 +16,7 @@ class Spectrum:
 
     `moments` is ``Yᵀ A vectors``, (K, r). `means` holds the weighted mean of each column of a
     block, or zeros without an intercept, and `weight` the total weight. A solution is given by its
-    gains, (r,), which stand in for ``1 / values``. `vectors` is on the device, the rest on the host.
+    gains, (r,), which stand in for ``1 / values``. Only `vectors` is on the device.
     """
 
     backend: Backend

@@ -86,7 +86,7 @@ def _tally(y: np.ndarray, weight: np.ndarray | None, kind: str) -> Tally:
         raise ValueError("sample_weight contains NaN or infinity. Every weight must be finite.")
     if (weight < 0).any():
         raise ValueError(
-            f"sample_weight has negative values, such as {weight.min():g}. Weights must be at least 0."
+            f"sample_weight has negative values, such as {weight.min():g}. None may be below 0."
         )
     if kind == "classes":
         labels = distinct_labels(y)

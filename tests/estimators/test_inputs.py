@@ -35,6 +35,8 @@ def read_only(array):
         lambda A: A.astype(np.int8),
         lambda A: A.astype(">f8"),
         lambda A: A.astype(object),
+        lambda A: A.astype(np.longdouble),
+        lambda A: A.astype(np.float16),
         np.ma.masked_array,
         scipy.sparse.csr_matrix,
         scipy.sparse.csc_array,
@@ -108,6 +110,12 @@ def test_constant_and_duplicate_columns_and_rows(dtype, alpha):
     awkward = np.tile(np.column_stack([X, X[:, 0], np.full(240, 1e30), np.zeros(240)]), (2, 1))
     model = regressor(n_hidden=80, dtype=dtype, alpha=alpha, direct_links=True)
     assert model.fit(awkward, np.tile(y, 2)).score(awkward[:240], y) > 0.85
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_weights_far_below_the_ridge_leave_the_mean(method):
+    model = getattr(regressor(alpha=1, dtype="float32"), method)(X, y, np.full(240, 1e-200))
+    assert_allclose(model.predict(X), y.mean(), atol=1e-5)
 
 
 def test_only_constant_columns_give_the_mean():

@@ -1,0 +1,63 @@
+"""Imports point down, and optional packages stay unloaded until they are used."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# A module may import from its own package and from any lower level. The rest are at the top.
+LEVELS = {
+    "_cache": 0,
+    "_checks": 0,
+    "_progress": 0,
+    "backend": 1,
+    "linalg": 2,
+    "rows": 2,
+    "hidden": 3,
+    "estimators": 4,
+}
+TOP = 5
+
+
+def imports():
+    """Yield each source file, relative to the package, with each module that it imports."""
+    for path in sorted((ROOT / "gpuelm").rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            else:
+                continue
+            yield from ((path.relative_to(ROOT / "gpuelm").with_suffix(""), name) for name in names)
+
+
+def test_imports_point_down():
+    upward = set()
+    for path, name in imports():
+        own, (package, target, *_) = path.parts[0], [*name.split("."), ""]
+        level = LEVELS.get(own, TOP)
+        if (
+            package == "gpuelm"
+            and target != own
+            and level < TOP
+            and LEVELS.get(target, TOP) >= level
+        ):
+            upward.add((path.as_posix(), target))
+    # The method `save` is the one call upward, and imports its writer when it is called.
+    assert upward == {("estimators/base", "files")}
+
+
+def test_only_the_cuda_backend_names_cupy():
+    users = {path.parent.as_posix() for path, name in imports() if "cupy" in name}
+    assert users == {"backend/cuda"}
+
+
+def test_a_fit_loads_no_optional_package():
+    program = (
+        "import sys, gpuelm; gpuelm.ELMRegressor(5).fit([[0], [1]], [0, 1]).predict([[2]]);"
+        "print(*{'cupy', 'dask', 'onnx', 'matplotlib', 'h5py', 'zarr'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "\n"
