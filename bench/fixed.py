@@ -21,7 +21,8 @@ from bench.peers import (
 from bench.tasks import draw_nodes, hidden_matrix
 from gpuelm import ELMClassifier, ELMRegressor
 
-ALPHA = 0.01
+# The least power of ten at which no float32 peer falls back to a slow SVD.
+ALPHA = 1.0
 PACKAGES = ("hpelm", "scikit-elm", "gfdl")  # at their default precision
 PEERS = (*PACKAGES, "hpelm-float32", "scikit-elm-float32", "by-hand-float32")
 

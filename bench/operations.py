@@ -166,7 +166,7 @@ OPERATIONS = {
 def time_operation(name, backend, sizes, timed, record, **options):
     """Time an operation, or the ceiling of that name."""
     builder, ceiling = OPERATIONS.get(name) or (CEILINGS[name], name)
-    with backend.active():
+    with backend.active() if name in CEILINGS else backend.exclusive():  # as a fit runs them
         function, work = builder(backend, sizes)
         function()
         timed(function, **options)

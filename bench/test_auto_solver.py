@@ -43,7 +43,7 @@ def _time(task, nodes, alpha, solver, budget):
 def test_gpuelm_auto_solver(n_rows, n_hidden, n_outputs, alpha, record, quick):
     if quick:
         n_rows, n_hidden = n_rows // 50, n_hidden // 50
-    task, budget = friedman(n_rows, n_outputs=n_outputs), 0 if quick else 0.4
+    task, budget = friedman(n_rows, n_outputs=n_outputs), 0 if quick else 2
     nodes = draw_nodes(task.X, n_hidden)
     for solver in "direct", "sketch":
         ours(draw_nodes(task.X, 20), alpha=alpha, solver=solver).fit(task.X[:300], task.y[:300])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bench import data
-from bench.fixed import ALPHA, choices, ours
+from bench.fixed import choices, ours
 from bench.paths import krylov_path, svd_path
 from bench.peers import require_memory
 from bench.tables import margin, share, show, speeds, table, target, targets
@@ -21,6 +21,7 @@ from gpuelm import ELMRegressor, HiddenLayer
 
 TRIALS, MOST_ROWS, MOST_STEPS = 20, 5000, 250
 NODES = dict.fromkeys(data.REGRESSION, 400) | {"machine_cpu": 100, "sinc": 200}
+ALPHA = 0.01
 TALL = ("abalone", "mnist5k", "satimage", "letter", "california", "protein", "shuttle")
 METHODS = {"pinv": "pseudoinverse", "lanczos": "PL-ELM", "svd": "best truncated SVD"}
 PAPER = {"init": "uniform", "gain": 1.0, "direct_links": False, "device": "cpu"}
@@ -98,8 +99,8 @@ def test_gpuelm_sketch(name, record, quick):
         residuals = H @ model.coef_.T + model.intercept_ - Y
         return np.sum(residuals**2) + ALPHA * np.sum(model.coef_**2)
 
-    sketch = ours(nodes, solver="sketch").fit(task.X, Y)
-    direct = ours(nodes, solver="direct", dtype="float64").fit(task.X, Y)
+    sketch = ours(nodes, solver="sketch", alpha=ALPHA).fit(task.X, Y)
+    direct = ours(nodes, solver="direct", alpha=ALPHA, dtype="float64").fit(task.X, Y)
     record(excess=objective(sketch) / objective(direct) - 1, passes=sketch.n_iter_)
     record(dtype=sketch.dtype_, fell_back=sketch.solver_ != "sketch")
 

@@ -43,7 +43,8 @@ def _reset_peak():
 def measure(function, *, budget=2.0, synchronize=lambda: None, first=lambda run: run()):
     """Repeat `function` for about `budget` seconds, and at least twice unless it takes over 5 s.
 
-    A `budget` of 0 means one round. ``first(run)`` makes the first call.
+    One that takes over 1 GB runs twice in any case, as a virtual machine may be far slower to
+    supply memory the first time. A `budget` of 0 means one round. ``first(run)`` makes the first call.
     """
     times = []
 
@@ -58,7 +59,7 @@ def measure(function, *, budget=2.0, synchronize=lambda: None, first=lambda run:
     before = _reset_peak()
     result = first(run)
     peak = before and max(0, _status("VmHWM:") - before)
-    if times[0] < 2.5 * budget:
+    if times[0] < 2.5 * budget or (budget and (peak or 0) > 1e9):
         run()
         while sum(times) + min(times) < budget and len(times) < _MOST_ROUNDS:
             run()

@@ -51,8 +51,9 @@ def test_imports_point_down():
 
 
 def test_only_the_cuda_backend_names_cupy():
-    users = {path.parent.as_posix() for path, name in imports() if "cupy" in name}
-    assert users == {"backend/cuda"}
+    sources = (ROOT / "gpuelm").rglob("*.py")
+    users = {path.parent.name for path in sources if "cupy" in path.read_text("utf-8")}
+    assert users == {"cuda"}
 
 
 def test_a_fit_loads_no_optional_package():

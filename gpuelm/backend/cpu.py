@@ -1,23 +1,32 @@
 """The NumPy backend."""
 
+import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import array_api_compat.numpy
 import numpy as np
 import scipy.linalg
 
-from gpuelm.backend import blas, cpu_features, threads
+from gpuelm.backend import cpu_dense, cpu_features, threads
 from gpuelm.backend.nodes import Array, Nodes
 from gpuelm.backend.portable import Backend
 
 T = TypeVar("T")
 
 # Up to this many vectors, matrix-vector products beat one matrix product, which repacks the matrix.
-_FEW_VECTORS = 5
-# The second product of a sweep finds this much of the matrix still in cache.
-_SWEEP_BYTES = 1 << 21
-_SKETCH_BYTES = 1 << 18
+_FEW_VECTORS = 6
+# The second product of a sweep finds this much of the matrix still in cache. Smaller tiles would
+# fit a nearer cache, but the threads then spend the gain on handing over the GIL.
+_SWEEP_BYTES = 3 << 19
+
+
+def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
+    """A small factorisation gains less from BLAS's threads than their spinning costs after it."""
+    return threads.threaded_blas() if A.size * min(A.shape) > 5e8 else nullcontext()
 
 
 class CpuBackend(Backend):
@@ -41,8 +50,17 @@ class CpuBackend(Backend):
     def contiguous(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
-    def workers(self) -> int:
-        return threads.permitted_threads()
+    def exclusive(self) -> AbstractContextManager[Any]:
+        return threads.serial_blas()
+
+    @cached_property
+    def flops_per_byte(self) -> float:  # type: ignore[override]
+        # Measured on two cores. Past a few, memory is taken to keep up with the root of the count.
+        base = 9.0 if threads.has_wide_vectors() else 5.0
+        return base * max(1.0, threads.usable_cores() / 4) ** 0.5
+
+    def workers(self, flops: float = math.inf) -> int:
+        return threads.workers_for(min(flops, 1e18))
 
     def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
         return threads.split(task, n_rows, workers)
@@ -60,54 +78,48 @@ class CpuBackend(Backend):
         return cpu_features.predict(Z, nodes, coef)
 
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
-        blas.syrk(A, out, outer)
-
-    # LAPACK is column-major. Handing it the transpose, and "upper" for "lower", saves a copy.
+        cpu_dense.syrk(A, out, outer)
 
     def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
-        work = A.astype(dtype, order="C")
+        work = np.zeros(A.shape, dtype)
+        for stop in range(256, len(A) + 256, 256):  # the other triangle's pages stay untouched
+            work[stop - 256 : stop, :stop] = A[stop - 256 : stop, :stop]
         np.fill_diagonal(work, A.diagonal() + diagonal)
-        potrf = scipy.linalg.get_lapack_funcs("potrf", (work,))
-        factor, info = potrf(work.T, lower=False, clean=False, overwrite_a=True)
-        return factor.T if info == 0 and np.isfinite(factor.diagonal()).all() else None
+        return work if cpu_dense.cholesky(work) else None
 
     def solve_triangular(self, factor: Array, B: Array, *, transposed: bool = False) -> Array:
-        trsv, trsm = scipy.linalg.get_blas_funcs(("trsv", "trsm"), (factor,))
-        upper, trans = np.ascontiguousarray(factor).T, int(not transposed)
         result = np.array(B, order="C")
-        if result.size == 0:
-            return result
-        if len(B) > _FEW_VECTORS:
-            return trsm(1.0, upper, result.T, trans_a=trans, overwrite_b=True).T
-        return np.stack([trsv(upper, b, trans=trans, overwrite_x=True) for b in result])
+        cpu_dense.solve_rows(factor, result, transposed)
+        return result
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
-        values, vectors = np.linalg.eigh(A, UPLO="L")
+        with _threads_for(A):
+            values, vectors = np.linalg.eigh(A, UPLO="L")
         return values, vectors
 
     def qr(self, A: Array) -> Array:
-        return np.linalg.qr(A, mode="r")
+        with _threads_for(A):
+            return np.linalg.qr(A, mode="r")
 
     def svd(self, A: Array) -> tuple[Array, Array, Array]:
-        try:
-            return super().svd(A)
-        except np.linalg.LinAlgError:  # divide and conquer can fail where QR iteration does not
-            U, s, Vt = scipy.linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
-            return U, s, Vt
+        with _threads_for(A):
+            try:
+                return super().svd(A)
+            except np.linalg.LinAlgError:  # divide and conquer can fail where QR iteration does not
+                U, s, Vt = scipy.linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
+                return U, s, Vt
 
     def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
-        step = max(1, _SKETCH_BYTES // (A.shape[1] * A.itemsize))
-        for ufunc, rows in (np.add, signs > 0), (np.subtract, signs < 0):
-            chosen = np.flatnonzero(rows)
-            for start in range(0, len(chosen), step):
-                source = chosen[start : start + step]
-                sums = S[buckets[source]]
-                S[buckets[source]] = ufunc(sums, A[source], out=sums)
+        edges = [0, *(np.flatnonzero(np.diff(buckets) != 1) + 1).tolist(), len(buckets)]
+        for start, stop in pairwise(edges if len(buckets) else ()):  # runs of adjacent buckets
+            S[buckets[start] : buckets[start] + stop - start] += (
+                A[start:stop] * signs[start:stop, None]
+            )
 
     def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
         n_vectors, (n_rows, width) = len(V), A.shape
         few = n_vectors <= _FEW_VECTORS
-        step = max(16 if few else 256, _SWEEP_BYTES // (width * A.itemsize))
+        step = max(16 if few else 512, _SWEEP_BYTES // (width * A.itemsize) // 8 * 8)
         groups = list(range(n_vectors)) if few else [slice(None)]
         result = np.zeros((n_vectors, width + 1))
         U *= -scale[:, None]
@@ -115,10 +127,10 @@ class CpuBackend(Backend):
             tile = A[start : start + step]
             for group in groups:
                 p = U[group, start : start + step]
-                p += V[group] @ tile.T
+                p += V[group].dot(tile.T)  # unlike @, dot releases the GIL for a short result
                 if mask is not None:
                     p *= mask[group, start : start + step]
-                result[group, :width] += p @ tile
+                result[group, :width] += p.dot(tile)
         result[:, width] = np.einsum("ij,ij->i", U, U, dtype=np.float64)
         return result
 

@@ -8,6 +8,7 @@ Conventions that all backends keep:
 - Only ``to_host``, ``cholesky``, ``eigh``, ``qr`` and ``svd`` may wait for the device.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -44,6 +45,10 @@ class Backend:
         """Make this device the calling thread's current one. All other calls belong inside."""
         return nullcontext()
 
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """``active``, for a job of many passes that spreads its own work with ``split``."""
+        return self.active()
+
     def available_memory(self) -> int:
         """Bytes that can still be allocated on this device."""
         return available_host_memory()
@@ -74,8 +79,8 @@ class Backend:
         """Return an array of this device C-ordered, copying it only if it is not."""
         return array
 
-    def workers(self) -> int:
-        """How many tasks ``split`` can usefully run at once."""
+    def workers(self, flops: float = math.inf) -> int:
+        """How many tasks ``split`` can usefully run at once, for a job of this size."""
         return 1
 
     def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:

@@ -17,6 +17,9 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
+#: A thread is worth starting for this many floating-point operations.
+FLOPS_PER_WORKER = 5e7
+
 
 class _Cores:
     """Who may lower BLAS's thread count, and what it was."""
@@ -24,12 +27,13 @@ class _Cores:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.limiter: Any = None
-        self.threads = 1
+        self.owner: int | None = None
+        self.threads, self.is_serial = 1, False
 
     def reset_after_fork(self) -> None:
         if self.limiter is not None:
             self.limiter.restore_original_limits()
-        self.lock, self.limiter = threading.Lock(), None
+        self.lock, self.limiter, self.owner = threading.Lock(), None, None
 
 
 class _Abandoned(BaseException):
@@ -50,7 +54,21 @@ def _blas() -> ThreadpoolController:
 
 
 @cache
-def _usable_cores() -> int:
+def _counted_by_thread() -> list[Any]:
+    """The libraries that may keep a count for each thread: MKL, and OpenMP builds."""
+    libraries = _blas().lib_controllers
+    return [one for one in libraries if getattr(one, "threading_layer", "") != "pthreads"]
+
+
+@cache
+def has_wide_vectors() -> bool:
+    """Whether BLAS runs AVX-512 kernels, which double its rate."""
+    names = {str(getattr(one, "architecture", "")).lower() for one in _blas().lib_controllers}
+    return bool(names & {"skylakex", "cooperlake", "sapphirerapids"})
+
+
+@cache
+def usable_cores() -> int:
     return int(cpu_count())
 
 
@@ -64,25 +82,54 @@ def permitted_threads() -> int:
         limits = [_cores.threads] if _cores.limiter is not None else _blas_threads()
     if not limits and os.environ.get("OMP_NUM_THREADS", "").isdigit():
         limits = [int(os.environ["OMP_NUM_THREADS"])]  # a BLAS that cannot be asked: Accelerate
-    return max(1, min([*limits, _usable_cores()]))
+    return max(1, min([*limits, usable_cores()]))
+
+
+def workers_for(flops: float) -> int:
+    """How many threads this much work is worth. A worker starts none of its own."""
+    if flops < 2 * FLOPS_PER_WORKER or _is_worker():
+        return 1
+    return min(permitted_threads(), int(flops // FLOPS_PER_WORKER))
+
+
+def _is_worker() -> bool:
+    return getattr(_worker, "errors", None) is not None
+
+
+def _is_owner() -> bool:
+    return _cores.owner == threading.get_ident()
 
 
 @contextmanager
-def _serial_blas() -> Iterator[bool]:
-    """Hold BLAS at one thread if nobody else does. Yields whether we do."""
-    limiter = None
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS at one thread and the cores for our workers, unless somebody already does."""
+    first = not _is_owner()
     try:
         with _cores.lock:
-            if _cores.limiter is None:
-                _cores.threads = min(_blas_threads(), default=_usable_cores())
-                limiter = _cores.limiter = _blas().limit(limits=1)
-        # threadpoolctl ignores the request while another thread is inside a limit of its own.
-        yield limiter is not None and max(_blas_threads(), default=1) == 1
+            if _cores.owner is None:
+                _cores.threads = min(_blas_threads(), default=usable_cores())
+                _cores.owner, _cores.limiter = threading.get_ident(), _blas().limit(limits=1)
+                # threadpoolctl ignores the request while another thread is in a limit of its own.
+                _cores.is_serial = max(_blas_threads(), default=1) == 1
+        yield
     finally:
-        if limiter is not None:
+        if first and _is_owner():
             with _cores.lock:
-                limiter.restore_original_limits()
-                _cores.limiter = None
+                _cores.limiter.restore_original_limits()
+                _cores.owner = _cores.limiter = None
+
+
+@contextmanager
+def threaded_blas() -> Iterator[None]:
+    """Give BLAS its threads back for one long call that we cannot split ourselves."""
+    if not _is_owner() or _is_worker():
+        yield
+        return
+    _cores.limiter.restore_original_limits()
+    try:
+        yield
+    finally:
+        _cores.limiter = _blas().limit(limits=1)
 
 
 def stop_if_abandoned() -> None:
@@ -94,36 +141,38 @@ def stop_if_abandoned() -> None:
 def split(task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
     """Run ``task(start, stop)`` on equal ranges of the rows. Return the results in order."""
     workers = max(1, min(workers, n_rows))
+    if workers == 1:
+        return [task(0, n_rows)]
     edges = [n_rows * i // workers for i in range(workers + 1)]
-    if workers > 1:
-        with _serial_blas() as ours:
-            if ours:
-                return _run_threads(task, edges)
-    return [task(edges[i], edges[i + 1]) for i in range(workers)]
+    if _is_worker():
+        return [task(edges[i], edges[i + 1]) for i in range(workers)]
+    with serial_blas():
+        return _run_workers(task, edges, _is_owner() and _cores.is_serial)
 
 
-def _run_threads(task: Callable[[int, int], T], edges: list[int]) -> list[T]:
+def _run_workers(task: Callable[[int, int], T], edges: list[int], together: bool) -> list[T]:
     results: dict[int, T] = {}
     errors: list[BaseException] = []
 
     def work(i: int) -> None:
         _worker.errors = errors
         try:
-            if i:  # MKL and OpenMP builds keep the count for each thread
-                for library in _blas().lib_controllers:
-                    if library.num_threads != 1:
-                        library.set_num_threads(1)
+            for library in _counted_by_thread() if i and together else ():
+                library.set_num_threads(1)
             results[i] = task(edges[i], edges[i + 1])
         except BaseException as error:
             errors.append(error)
         finally:
             _worker.errors = None
 
-    threads = [threading.Thread(target=work, args=(i,)) for i in range(1, len(edges) - 1)]
+    ranges = range(len(edges) - 1)
+    threads = [threading.Thread(target=work, args=(i,)) for i in ranges[1:] if together]
     try:
         for thread in threads:
             thread.start()
-        work(0)
+        for i in ranges[:1] if together else ranges:
+            if not errors:
+                work(i)
         for thread in threads:
             thread.join()
     except BaseException as error:
@@ -132,4 +181,4 @@ def _run_threads(task: Callable[[int, int], T], edges: list[int]) -> list[T]:
             thread.join()
     if errors:
         raise errors[0]
-    return [results[i] for i in range(len(edges) - 1)]
+    return [results[i] for i in ranges]

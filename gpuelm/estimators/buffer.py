@@ -12,8 +12,8 @@ from gpuelm.rows.source import Rows, stack
 from gpuelm.rows.survey import check_finite
 from gpuelm.rows.targets import Coding
 
-# Weighted squares of larger values overflow, and a buffered row must never fail later.
-_LARGEST = 1e100
+# Squares of larger values overflow, and a buffered row must never fail later.
+_LARGEST = 1e150
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,7 @@ class Checkpoint:
 
     def _select(self) -> tuple[float, dict[str, np.ndarray] | None]:
         totals, backend = self.totals, _backend(self.settings)
-        with backend.active():
+        with backend.exclusive():
             design = totals.design(self.settings, backend)
             found = solve_gram(
                 backend, backend.upload(totals.gram), design.shape, None, design.probe
@@ -112,7 +112,7 @@ class Stream:
             parts = [join(self.pending).part(self.schema.coding, totals.n_rows)]
             totals = absorb(totals, parts, self.schema, self.settings, backend)
         alpha = totals.frame.ridge(self._selection()[0])
-        with backend.active():
+        with backend.exclusive():
             design = totals.design(self.settings, backend)
             return design, RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha)
 
@@ -127,7 +127,7 @@ class Stream:
 
     def _calibrate(self) -> Uncertainty:
         design, ridge = self._ridge()
-        with design.backend.active():
+        with design.backend.exclusive():
             outputs = ridge.held_out(design.probe(calibration_rows(self.n_rows)))
         return fit_uncertainty(design.frame.outputs(outputs), self.schema.coding)
 

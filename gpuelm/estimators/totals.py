@@ -112,7 +112,7 @@ def absorb(
         frame, gram = Frame.of(layer, surveyed, coding, settings.intercept), None
     else:
         layer, frame, gram = totals.layer, totals.frame, totals.recoded(coding).gram
-    with backend.active():
+    with backend.exclusive():
         for part in parts:
             design = _design(
                 part.source, layer, frame, surveyed.sample, settings, backend, progress

@@ -38,12 +38,12 @@ def fit_flops(source: Source, n_hidden: int) -> float:
 
 
 def less_layer(budget: Budget, n_features: int, n_hidden: int) -> Budget:
-    """What is left beside the nodes, their copy on the device, and the sample of rows."""
+    """What is left beside the nodes, their copy on the device, and a tenth for the sample of rows."""
     size = 24 * (n_features + 2) * n_hidden
     budget.require(
         size, f"A layer of {n_hidden:,} nodes on {n_features:,} inputs", "Use fewer nodes"
     )
-    return budget.less(size + min(budget.limit // 16, 40_000 * n_features))
+    return budget.less(size + budget.limit // 10)
 
 
 def _first_dtype(settings: Settings, flops: float) -> str:
@@ -76,7 +76,7 @@ def train(source: Source, schema: Schema, settings: Settings) -> Fitted:
     spec, seed = settings.layer, settings.options.seed
     flops = fit_flops(source, spec.n_hidden)
     backend = choose_backend(settings.resources.device, source.home, flops)
-    with backend.active(), Progress(settings.verbose) as progress:
+    with backend.exclusive(), Progress(settings.verbose) as progress:
         budget = make_budget(settings.resources.memory_limit, backend)
         budget = less_layer(budget, source.n_features, spec.n_hidden)
         shape = problem_shape(source, spec, settings.intercept, _first_dtype(settings, flops))

@@ -23,6 +23,8 @@ from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
 _SHIFT_ROWS = 128
+# A solver keeps a few numbers for each probed row and each alpha or rank that it tries.
+_PROBE_ROW_BYTES = 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +141,7 @@ class Design(Problem):
             yield batch.start, block
 
     def probe(self, size: int) -> Probe:
+        size = min(size, max(200, self.budget.limit // _PROBE_ROW_BYTES))
         sample, unit = self.sample.head(size), self.frame.weight_unit
         rows = sample.rows(self.source.coding)
         problem = Design(rows, self.layer, self.frame, sample, self.backend, self.budget)

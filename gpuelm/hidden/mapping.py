@@ -13,7 +13,6 @@ from gpuelm.backend.portable import Backend
 from gpuelm.rows.source import Rows, is_on_disk
 from gpuelm.rows.survey import check_finite
 
-_FLOPS_PER_WORKER = 5e7
 _HOST_BATCH_BYTES = 1 << 21
 
 
@@ -48,9 +47,8 @@ def map_rows(
         result = move(result, backend, target)
         return result if finish is None else finish(result)
 
-    n_rows, workers = rows.n_rows, 1
-    if n_rows * flops_per_row > 2 * _FLOPS_PER_WORKER:
-        workers = min(backend.workers(), int(n_rows * flops_per_row // _FLOPS_PER_WORKER))
+    n_rows = rows.n_rows
+    workers = backend.workers(n_rows * flops_per_row)
     size = max(1024, (_HOST_BATCH_BYTES if backend is CPU else backend.block_bytes) // row_bytes)
     if memory_limit is not None:
         size = max(1, min(size, memory_limit // (4 * workers * row_bytes)))

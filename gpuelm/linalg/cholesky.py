@@ -61,8 +61,8 @@ class Factor:
         cls, backend: Backend, gram: Array, penalty: np.ndarray, floor: np.ndarray, dtype: str
     ) -> "Factor":
         """Factor with a ridge of at least `penalty` and `floor`, and more if rounding needs it."""
-        for attempt in range(24):
-            ridge = np.maximum(penalty, floor * 4.0**attempt)
+        for attempt in range(48):
+            ridge = np.maximum(penalty, floor * 2.0**attempt)
             if attempt and np.array_equal(ridge, penalty):
                 continue
             lower = backend.cholesky(gram, ridge, dtype)

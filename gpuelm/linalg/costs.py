@@ -4,6 +4,8 @@ Time spent waiting for memory is converted at the backend's ``flops_per_byte``. 
 fitted to bench/test_auto_solver.py.
 """
 
+import math
+
 from gpuelm.backend.memory import Budget
 from gpuelm.backend.portable import Backend
 from gpuelm.linalg.operators import can_store
@@ -12,11 +14,12 @@ from gpuelm.linalg.problem import Options, Shape
 from gpuelm.linalg.selection import SELECTION_ROWS, calibration_rows
 
 #: Making one entry of the matrix, besides the product with the inputs.
-ENTRY_FLOPS = 40
+ENTRY_FLOPS = 80
 _SIZES = (2, 3, 4, 6, 8, 12, 16)  # sketch rows for each column
 _CHOLESKY, _EIGH = 0.9, 16.0  # times L³, in float64
+_SYRK_OVERHEAD = 200  # for each entry: packing, and the blocks on the diagonal
 _RIDGES_TRIED = 3.5
-_STEP_OVERHEAD = 1e8
+_STEP_OVERHEAD = 3e8
 
 
 def sketch_solver_bytes(shape: Shape, size: int) -> int:
@@ -33,9 +36,9 @@ def sketch_bytes(shape: Shape, options: Options) -> int:
 def direct_cost(shape: Shape, options: Options, entry_flops: float) -> float:
     n_rows, width, wide = shape.n_rows, shape.width, shape.itemsize / 4
     order = min(n_rows, width)
-    cost = wide * n_rows * width * (entry_flops + order)
+    cost = wide * n_rows * width * (entry_flops + order + _SYRK_OVERHEAD)
     if options.alpha is None:
-        return cost + _EIGH * order**3 + wide * 2.5 * min(n_rows, SELECTION_ROWS) * order**2
+        return cost + _EIGH * order**3 + wide * 3.5 * min(n_rows, SELECTION_ROWS) * order**2
     return cost + _CHOLESKY * order**3 + wide * 1.5 * calibration_rows(n_rows) * order**2
 
 
@@ -45,12 +48,16 @@ def sketch_cost(
     width, K, wide = shape.width, shape.n_targets, shape.itemsize / 4
     entries, read = shape.n_rows * width, 4 * backend.flops_per_byte
     stored = can_store(shape, budget.less(sketch_solver_bytes(shape, size)))
-    products = min(read * (0.75 + 0.5 * K), 3.5 * read + 4 * K)
+    products = min(read * (0.9 + 0.6 * K), 3 * read + 4 * K)
     one_pass = (entries + width**2) * products + (0 if stored else entries * entry_flops)
-    passes = expected_steps(shape, size, options.tol)
+    passes = 1 + expected_steps(shape, size, options.tol)
+    if options.alpha and shape.dtype == "float32":
+        # A ridge below the factor's rounding floor, for nodes of variance 0.1, slows each step.
+        floor = 0.15 * shape.eps * math.sqrt(width) * shape.n_rows
+        passes *= 1 + 0.5 * math.log10(max(1, floor / options.alpha))
     solve = passes * (one_pass + _STEP_OVERHEAD) + _CHOLESKY / 2 * width**3
     solves = 1 if options.alpha is not None else 1 + 0.7 * (_RIDGES_TRIED - 1)
-    first_pass = entries * (entry_flops + read * (4 + 2 * stored))
+    first_pass = entries * (entry_flops + read * (3 + stored))
     return wide * (
         first_pass + min(size, shape.n_rows) * width * (width + 8 * read) + solves * solve
     )
@@ -61,7 +68,7 @@ def sketch_size(
     options: Options,
     backend: Backend,
     budget: Budget,
-    entry_flops: float = 2 * ENTRY_FLOPS,
+    entry_flops: float = 1.5 * ENTRY_FLOPS,
 ) -> int:
     """The cheapest number of sketch rows. A larger sketch costs more, and saves passes."""
     sizes = [factor * shape.width for factor in _SIZES]

@@ -56,7 +56,7 @@ def bidiagonalize(
     if not isinstance(n_steps, Integral) or isinstance(n_steps, bool) or n_steps < 0:
         raise ValueError(f"n_steps must be an integer of at least 0, not {n_steps!r}.")
     matrix = Matrix(A)
-    with matrix.backend.active():
+    with matrix.exclusive():
         U, B, V = _reduce(matrix, start, min(int(n_steps), *matrix.shape), reorthogonalize)
         backend, home = matrix.backend, matrix.home
         parts = (backend.contiguous(backend.cast(part, matrix.dtype)) for part in (U, B, V))

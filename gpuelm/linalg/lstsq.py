@@ -88,7 +88,7 @@ def lanczos_lstsq(
     alpha = check_number("alpha", alpha, low=0)
     rank = check_number("rank", rank, low=1, integer=True, other=(None,))
     matrix = Matrix(A)
-    with matrix.backend.active():
+    with matrix.exclusive():
         system = _System(matrix, B, alpha)
         shape, full = system.operator.shape, min(matrix.shape)
         targets = np.arange(shape.n_targets)
@@ -139,7 +139,7 @@ def sketch_lstsq(
     seed = int(make_generator(random_state).integers(2**63))
     matrix = Matrix(A)
     backend = matrix.backend
-    with backend.active():
+    with matrix.exclusive():
         system = _System(matrix, B, alpha)
         operator, options = system.operator, Options(system.alpha, tol=tol)
         size = sketch_size(operator.shape, options, backend, make_budget(None, backend), 0)

@@ -1,6 +1,7 @@
 """The caller's own matrices, checked and wrapped as operators for the public solvers."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +16,10 @@ from gpuelm.backend.portable import Backend
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
-from gpuelm.linalg.operators import Hashing, Operator
+from gpuelm.linalg.operators import SWEEP_FLOPS, Hashing, Operator
 from gpuelm.linalg.problem import Shape
 
 _COLUMNS_AT_A_TIME = 64
-_ENTRIES_PER_WORKER = 1 << 21
 
 
 def real_array(array: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, Home]:
@@ -87,6 +87,10 @@ class Matrix:
         units = np.array([[power_of_two(size)] for size in sizes])
         return backend.contiguous(backend.cast(rows / backend.upload(units), self.dtype)), units
 
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """The context to solve in. An operator's products keep BLAS's threads."""
+        return self.backend.active() if self.dense is None else self.backend.exclusive()
+
     def column_ranges(self) -> Iterator[Array]:
         """Yield all the columns, in order: an operator's a few at a time."""
         if self.dense is not None:
@@ -109,7 +113,7 @@ class Matrix:
         def task(start: int, stop: int) -> Array:
             return backend.sweep(A[start:stop, :], V, U[:, start:stop], scale, None)
 
-        workers = min(backend.workers(), 1 + A.shape[0] * A.shape[1] // _ENTRIES_PER_WORKER)
+        workers = backend.workers(SWEEP_FLOPS * A.shape[0] * A.shape[1])
         first, *others = backend.split(task, A.shape[0], workers)
         return sum(others, first)
 

@@ -17,6 +17,9 @@ from gpuelm.linalg.problem import Problem, Shape
 T = TypeVar("T")
 Blocks = Iterator[tuple[int, Array]]
 
+#: A sweep waits for each entry about as long as this many operations take.
+SWEEP_FLOPS = 30
+
 
 class Operator(ABC):
     backend: Backend
@@ -36,7 +39,8 @@ class Hashing:
     """A sparse sketch: each row is added, with a random sign, to one of `size` buckets.
 
     Each run of `size` rows is spread over the buckets by a permutation of its own. So the buckets
-    fill evenly, no two rows of a run collide, and the result depends on the seed alone.
+    fill evenly, no two rows of a run collide, and the result depends on the seed alone. It moves
+    short groups of adjacent rows together, so that a CPU adds them in one operation.
     """
 
     def __init__(self, size: int, seed: int) -> None:
@@ -45,7 +49,11 @@ class Hashing:
     def run(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The buckets and signs of one run of rows."""
         rng = np.random.default_rng([self._seed, number])
-        return rng.permutation(self.size), rng.integers(0, 2, self.size) * 2.0 - 1
+        group = int(np.clip(self.size // 32, 1, 64))
+        starts = group * rng.permutation(-(-self.size // group))
+        buckets = (starts[:, None] + np.arange(group)).ravel()
+        buckets = (buckets[buckets < self.size] + rng.integers(self.size)) % self.size
+        return buckets, rng.integers(0, 2, self.size) * 2.0 - 1
 
     def add(self, backend: Backend, S: Array, blocks: Blocks) -> Array:
         number, dtype = -1, backend.dtype_of(S)
@@ -81,8 +89,7 @@ class BlockOperator(Operator):
     def _scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
         """Run `task` on each worker's blocks. A worker holds `held` bytes meanwhile."""
         shape, problem, stored = self.shape, self._problem, self._stored
-        # A pass waits for memory, and making the blocks takes longer still.
-        flops = shape.width * (4 * n_vectors + (40 if stored is not None else 100))
+        flops = shape.width * (4 * n_vectors + SWEEP_FLOPS * (1 if stored is not None else 3))
         workers, size = problem.plan(flops, held, self.spare + held)
         out = None
         if self.kept_bytes and stored is None:

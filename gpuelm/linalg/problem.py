@@ -14,9 +14,6 @@ from gpuelm.backend.portable import Backend
 
 T = TypeVar("T")
 
-# A thread is worth starting for this many floating-point operations.
-_FLOPS_PER_WORKER = 5e7
-
 
 @dataclass(frozen=True)
 class Shape:
@@ -87,18 +84,23 @@ class Problem(ABC):
 
     def plan(self, flops_per_row: float, worker_bytes: float, spare: float) -> tuple[int, int]:
         """Return (workers, block rows) for a pass in which each worker holds `worker_bytes`."""
-        cores = self.backend.workers()
+        cores = self.backend.workers(self.shape.n_rows * flops_per_row)
         row = 2 * self.shape.width * self.shape.itemsize + self.row_bytes
         by_memory = int(spare // (worker_bytes + 64 * row))
-        by_work = int(self.shape.n_rows * flops_per_row // _FLOPS_PER_WORKER)
-        # One worker leaves all the cores to BLAS, which beats a few workers with one core each.
-        workers = max(1, min(cores, by_memory, by_work)) if 2 * by_memory > cores else 1
+        # A lone worker spreads each rank-k update over all the cores, which beats a few workers.
+        workers = min(cores, by_memory) if 2 * by_memory > cores else 1
         return workers, self.block_rows(spare - workers * worker_bytes, workers)
 
     def map_blocks(self, task: Callable[[Array], T], spare: float, copies: float = 3) -> list[T]:
-        """Apply `task` to one block after another, leaving the cores to BLAS."""
-        size = self.block_rows(spare, copies=copies)
-        return [task(block) for _, block in self.blocks(0, self.shape.n_rows, size)]
+        """Return `task` of each block in order. It may hold `copies` blocks' worth of memory."""
+        n_rows, width = self.shape.n_rows, self.shape.width
+        workers = self.backend.workers(n_rows * width * (100 + width))
+        size = self.block_rows(spare, workers, copies)
+
+        def work(start: int, stop: int) -> list[T]:
+            return [task(block) for _, block in self.blocks(start, stop, size)]
+
+        return [result for part in self.backend.split(work, n_rows, workers) for result in part]
 
     def gather(self) -> Array:
         """All the rows as one block."""

@@ -17,12 +17,16 @@ def blas_threads():
 
 
 def fit(seed=0):
-    return ELMRegressor(150, solver="direct", random_state=seed).fit(*curved(9000)).coef_
+    return (
+        ELMRegressor(150, solver="direct", random_state=seed)
+        .fit(*curved(9000))
+        .predict(curved(50)[0])
+    )
 
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_the_users_limit_is_the_number_of_workers(monkeypatch, limit):
-    monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 8)
     seen, syrk = set(), CpuBackend.syrk
 
     def watched(self, A, out, **options):
@@ -38,7 +42,7 @@ def test_the_users_limit_is_the_number_of_workers(monkeypatch, limit):
 
 
 def test_concurrent_fits_leave_blas_as_it_was_and_agree(monkeypatch):
-    monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 2)
     before = blas_threads()
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fit, [0] * 6))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuelm import ELMClassifier, ELMRegressor
+from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
 from gpuelm.backend.cuda import sources
 from gpuelm.backend.nodes import ACTIVATIONS
 
@@ -106,15 +106,12 @@ def sketch(dtype):
     model("cuda", dtype, "sketch").fit(*data())
 
 
-WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch]
-# Only growth launches these. The test fails if one is launched, so the list cannot go stale.
-NOT_REACHED = {
-    "greville_update<float>",
-    "greville_update<double>",
-    "project<float>",
-    "subtract<float>",
-    "normalize<float>",
-}
+def growth(dtype):
+    options = {"n_candidates": 3, "dtype": dtype, "device": "cuda", "random_state": 0}
+    GrowingELMRegressor(7, **options).fit(*data())
+
+
+WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch, growth]
 
 
 def test_every_kernel_is_launched_in_both_precisions(emulated):
@@ -124,4 +121,4 @@ def test_every_kernel_is_launched_in_both_precisions(emulated):
     for workload in WORKLOADS:
         for dtype in DTYPES:
             workload(dtype)
-    assert by_precision(sources.INSTANCES) - by_precision(emulated.launches) == NOT_REACHED
+    assert by_precision(sources.INSTANCES) - by_precision(emulated.launches) == set()
