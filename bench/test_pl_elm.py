@@ -20,7 +20,11 @@ from bench.tasks import (
 from gpuelm import ELMRegressor, HiddenLayer
 
 TRIALS, MOST_ROWS, MOST_STEPS = 20, 5000, 250
-NODES = dict.fromkeys(data.REGRESSION, 400) | {"machine_cpu": 100, "sinc": 200}
+NODES = dict.fromkeys(data.REGRESSION, 400) | {
+    "machine_cpu": 100,
+    "sinc": 200,
+    "sinc, unscaled": 200,
+}
 ALPHA = 0.01
 TALL = ("abalone", "mnist5k", "satimage", "letter", "california", "protein", "shuttle")
 METHODS = {"pinv": "pseudoinverse", "lanczos": "PL-ELM", "svd": "best truncated SVD"}
@@ -30,8 +34,9 @@ PAPER = {"init": "uniform", "gain": 1.0, "direct_links": False, "device": "cpu"}
 def _trials(name, scaling, quick):
     """Yield each trial's task, PL-ELM's fit, and the arguments of a path on the same nodes."""
     n_rows, n_hidden = (QUICK_ROWS, QUICK_NODES) if quick else (MOST_ROWS, NODES[name])
+    scaling = None if "unscaled" in name else scaling
     for seed in range(2 if quick else TRIALS):
-        task = sinc(min(n_rows, 1000), seed) if name == "sinc" else real(name, seed, n_rows)
+        task = sinc(min(n_rows, 1000), seed) if "sinc" in name else real(name, seed, n_rows)
         model = ELMRegressor(
             n_hidden, solver="lanczos", scaling=scaling, random_state=seed, **PAPER
         )

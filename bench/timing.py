@@ -44,7 +44,8 @@ def measure(function, *, budget=2.0, synchronize=lambda: None, first=lambda run:
     """Repeat `function` for about `budget` seconds, and at least twice unless it takes over 5 s.
 
     One that takes over 1 GB runs twice in any case, as a virtual machine may be far slower to
-    supply memory the first time. A `budget` of 0 means one round. ``first(run)`` makes the first call.
+    supply memory the first time. A `budget` of 0 means one round.
+    ``first(run)`` makes the first call.
     """
     times = []
 

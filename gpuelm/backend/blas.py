@@ -73,7 +73,7 @@ def _call(name: str, out: np.ndarray, *arguments: Any) -> Any:
 def syrk_rows(
     A: np.ndarray, out: np.ndarray, start: int, stop: int, outer: bool, sign: float
 ) -> None:
-    """Rows `start` to `stop` of ``out += sign * A.T @ A``, or ``A @ A.T``, in the lower triangle."""
+    """These rows of ``out += sign * A.T @ A``, or ``A @ A.T``, in the lower triangle."""
     n, k = A.shape if outer else A.shape[::-1]
     if out.shape != (n, n):
         raise ValueError(f"syrk needs an output of the shape {(n, n)}, not {out.shape}")

@@ -1,7 +1,7 @@
 """Rank-k updates, Cholesky factors and triangular solves, spread over our own threads.
 
-OpenBLAS's threads spin for a tenth of a second after each call, and NumPy and SciPy each have a set.
-Mixed with our row workers they would halve their speed, so a fit leaves them asleep.
+OpenBLAS's threads spin for a tenth of a second after each call, and NumPy and SciPy each have a
+set. Mixed with our row workers they would halve their speed, so a fit leaves them asleep.
 """
 
 import numpy as np

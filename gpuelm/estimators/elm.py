@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm.estimators.dataset import read_dataset
-from gpuelm.estimators.online import next_stream, when_resumable
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.estimators.settings import read_seed, read_settings
-from gpuelm.estimators.stream import fit_stream
+from gpuelm.estimators.streams.online import next_stream, when_resumable
+from gpuelm.estimators.streams.stream import fit_stream
 from gpuelm.estimators.training import train
 
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm.estimators.dataset import read_dataset
-from gpuelm.estimators.growth import grow
-from gpuelm.estimators.growth_settings import check_continuation, read_growth
+from gpuelm.estimators.growth.settings import check_continuation, read_growth
+from gpuelm.estimators.growth.training import grow
 from gpuelm.estimators.inputs import is_dask
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.estimators.settings import read_seed

@@ -38,7 +38,7 @@ def fit_flops(source: Source, n_hidden: int) -> float:
 
 
 def less_layer(budget: Budget, n_features: int, n_hidden: int) -> Budget:
-    """What is left beside the nodes, their copy on the device, and a tenth for the sample of rows."""
+    """What is left beside the nodes, their copy on the device, and a tenth for the sample."""
     size = 24 * (n_features + 2) * n_hidden
     budget.require(
         size, f"A layer of {n_hidden:,} nodes on {n_features:,} inputs", "Use fewer nodes"

@@ -4,12 +4,12 @@ from typing import Any
 
 import gpuelm
 from gpuelm._checks import check_choice
-from gpuelm.estimators.growth_state import Grown
+from gpuelm.estimators.growth.state import Grown
 from gpuelm.estimators.hidden_layer import FittedLayer, HiddenLayer
 from gpuelm.estimators.predictors import Regressor
 from gpuelm.estimators.settings import read_resources
 from gpuelm.estimators.state import Fitted
-from gpuelm.estimators.stream import Stream
+from gpuelm.estimators.streams.stream import Stream
 from gpuelm.files import network
 from gpuelm.files.errors import ModelFileError
 from gpuelm.files.growth import read_growth, write_growth

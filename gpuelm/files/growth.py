@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuelm.estimators.growth_state import Grown
+from gpuelm.estimators.growth.state import Grown
 from gpuelm.estimators.state import Fitted
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.estimators.buffer import Chunk
 from gpuelm.estimators.dataset import Schema
+from gpuelm.estimators.streams.buffer import Chunk
 from gpuelm.files.container import is_storable
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record

@@ -13,8 +13,8 @@ from gpuelm._cache import Memo
 from gpuelm.backend.nodes import Nodes
 from gpuelm.estimators.settings import Settings, read_settings
 from gpuelm.estimators.state import Fitted
-from gpuelm.estimators.stream import Checkpoint, Stream
-from gpuelm.estimators.totals import Totals
+from gpuelm.estimators.streams.stream import Checkpoint, Stream
+from gpuelm.estimators.streams.totals import Totals
 from gpuelm.files.network import Document, read_curve, write_curve
 from gpuelm.files.record import Record
 from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample

@@ -1,7 +1,7 @@
 """Least-squares solvers on arrays and operators. They know nothing of ELMs."""
 
 from gpuelm.linalg.golub_kahan import bidiagonalize
-from gpuelm.linalg.greville import GrevillePinv
+from gpuelm.linalg.greville.pinv import GrevillePinv
 from gpuelm.linalg.lstsq import lanczos_lstsq, sketch_lstsq
 
 __all__ = ["GrevillePinv", "bidiagonalize", "lanczos_lstsq", "sketch_lstsq"]

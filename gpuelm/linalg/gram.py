@@ -16,7 +16,9 @@ def gather_gram(problem: Problem) -> Array:
     """The lower triangle of ``BᵀB`` for ``B = [A | 1 | Y]``, in float64, without storing B."""
     backend, shape = problem.backend, problem.shape
     square = (shape.width, shape.width)
-    workers, size = problem.plan(shape.width**2, gram_bytes(shape), problem.budget.limit)
+    # With few rows, a matrix for each worker costs more than one worker's shared updates do.
+    flops = shape.width**2 if shape.n_rows > 2 * shape.width else 0
+    workers, size = problem.plan(flops, gram_bytes(shape), problem.budget.limit)
 
     def task(start: int, stop: int) -> Array:
         recent, total, pending = backend.zeros(square, shape.dtype), None, 0

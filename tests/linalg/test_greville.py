@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.special import expit
 
 from gpuelm.linalg import GrevillePinv
-from gpuelm.linalg.greville_factor import SmallFactor
+from gpuelm.linalg.greville.factor import SmallFactor
 
 
 def next_columns(A, count, rng):

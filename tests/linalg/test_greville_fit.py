@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.linalg.greville_choice import choose
-from gpuelm.linalg.greville_fit import LOO, TRAIN, GrowingFit
-from gpuelm.linalg.greville_pruning import prune
+from gpuelm.linalg.greville.choice import choose
+from gpuelm.linalg.greville.fit import LOO, TRAIN, GrowingFit
+from gpuelm.linalg.greville.pruning import prune
 
 
 def problem(n_columns, n_rows=50):

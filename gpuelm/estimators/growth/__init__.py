@@ -1,0 +1,1 @@
+"""Training the growing estimators (SMP-ELM)."""

@@ -1,0 +1,81 @@
+"""Rows that a stream has checked and copied, but not yet added to its totals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuelm.estimators.dataset import Schema
+from gpuelm.estimators.streams.totals import Part
+from gpuelm.rows.source import Rows, stack
+from gpuelm.rows.survey import check_finite
+from gpuelm.rows.targets import Coding
+
+# Squares of larger values overflow, and a buffered row must never fail later.
+_LARGEST = 1e150
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows on the host with their final weights, and the factor by which they fade earlier ones."""
+
+    X: Any
+    y: np.ndarray
+    weight: np.ndarray
+    decay: float
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @classmethod
+    def copy_of(cls, rows: Rows, decay: float, schema: Schema) -> "Chunk":
+        batch, home = rows.read(0, rows.n_rows), rows.home
+        with home.active():
+            check_finite(batch.X, home, schema.names)
+            X = batch.X if scipy.sparse.issparse(batch.X) else home.to_host(batch.X)
+        y = np.array(batch.y)
+        weight = np.ones(len(y)) if batch.weight is None else np.array(batch.weight)
+        numbers = {"X": X.data if scipy.sparse.issparse(X) else X, "sample_weight": weight}
+        if schema.coding.kind == "regression":
+            numbers["y"] = y
+        for name, values in numbers.items():
+            if float(np.abs(values).max(initial=0)) > _LARGEST:
+                raise ValueError(f"{name} has values above {_LARGEST:g}. Divide it by a constant.")
+        return cls(X.copy(), y, weight, decay)
+
+    def part(self, coding: Coding, n_before: int) -> Part:
+        weight = None if (self.weight == 1).all() else self.weight
+        return Part(Rows(self.X, self.y, weight, coding, n_before=n_before), self.decay)
+
+    def is_steady(self, coding: Coding) -> bool:
+        """Whether both halves look alike, so that these rows can stand for those to come."""
+        half = self.n_rows // 2
+        if coding.kind == "classes":
+            early, late = (
+                np.bincount(coding.codes(y), minlength=len(coding.labels)) / half
+                for y in (self.y[:half], self.y[half:])
+            )
+            seen = (early + late > 0).all() and len(coding.labels) > 1
+            if not seen or np.abs(early - late).sum() > 0.5:
+                return False
+        tables = [] if scipy.sparse.issparse(self.X) else [self.X]
+        tables += [coding.encode(self.y)] if coding.kind != "classes" else []
+        for table in tables:
+            centred = table - table.mean(axis=0, dtype=np.float64)
+            shift = np.abs(centred[:half].mean(axis=0) - centred[half:].mean(axis=0))
+            if (shift > np.abs(centred).mean(axis=0)).any():
+                return False
+        return True
+
+
+def join(chunks: tuple[Chunk, ...]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    weights, decay = [], 1.0
+    for chunk in reversed(chunks):
+        weights.append(chunk.weight * decay)
+        decay *= chunk.decay
+    X, y = (stack([getattr(chunk, name) for chunk in chunks]) for name in "Xy")
+    return Chunk(X, y, np.concatenate(weights[::-1]), decay)

@@ -1,0 +1,1 @@
+"""Least squares that gain and lose columns, by Greville's method in factored form."""
