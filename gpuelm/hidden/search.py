@@ -22,11 +22,13 @@ from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
 _SEARCH_ROWS, _FEWEST_ROWS = 3000, 20
+# With fewer rows a first model is mostly noise, and adaptive nodes have to prove themselves.
+_ROWS_TO_ADAPT = 1000
 _MOST_ENTRIES = 4_000_000
 _MOST_TARGETS = 32
 _GAINS = (0.25, 64.0)
 # How many standard errors a candidate must gain. Links can do great harm far from the data.
-_EVIDENCE, _EVIDENCE_FOR_LINKS = 1.0, 2.5
+_EVIDENCE, _EVIDENCE_FOR_LINKS = 1.5, 2.5
 _LARGEST_LINK = 1e3
 
 
@@ -142,7 +144,8 @@ def _search(
     if open_gain:
         choice = search.best_gain(replace(choice, gain=choice.gain * boost))
     if spec.init == "auto":
-        choice = search.best(choice, [replace(choice, init=init) for init in ("normal", "pairs")])
+        others = [init for init in ("normal", "pairs", "adaptive") if init != choice.init]
+        choice = search.best(choice, [replace(choice, init=init) for init in others])
     if open_links:
         choice = search.best(choice, [replace(choice, direct_links=True)], _EVIDENCE_FOR_LINKS)
     return choice
@@ -163,7 +166,8 @@ def choose_drawer(
     # The pilots choose between rules, for which float32 is plenty.
     rough = replace(examples, Z=examples.Z.astype(np.float32))
     judgeable = examples.Y is not None and len(examples) >= _FEWEST_ROWS and examples.Y.any()
-    init = spec.init if spec.init != "auto" else "adaptive" if judgeable else "normal"
+    usual = "adaptive" if judgeable and survey.columns.count >= _ROWS_TO_ADAPT else "normal"
+    init = usual if spec.init == "auto" else spec.init
     choice = _Choice(init, spec.gain or _usual_gain(spec), links)
     if judgeable:
         choice = _search(spec, scaler, survey, rough, choice, seed)
