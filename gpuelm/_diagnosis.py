@@ -63,6 +63,8 @@ def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]
     for solver, options in solvers.items():
         model = gpuelm.ELMRegressor(init=init, solver=solver, **options, **common)
         yield f"{solver} solver", partial(_error, model, H, X, y)
+    growing = gpuelm.GrowingELMRegressor(20, n_candidates=2, gain=1, random_state=0, **common)
+    yield "growth", partial(_error, growing, None, X, y)
 
 
 def _test_device(device: str) -> bool:
