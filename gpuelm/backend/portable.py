@@ -73,7 +73,7 @@ class Backend:
 
     def to_host(self, array: Array) -> np.ndarray:
         """Return an array of this device as a NumPy array. It may share memory."""
-        return np.from_dlpack(array)
+        return np.array(np.from_dlpack(array))  # older NumPy makes the view read-only
 
     def contiguous(self, array: Array) -> Array:
         """Return an array of this device C-ordered, copying it only if it is not."""

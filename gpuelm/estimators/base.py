@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -105,6 +105,10 @@ class LayerEstimator(BaseEstimator):
 
     def _portable(self) -> "LayerEstimator":
         """An estimator that answers as this one does now, and is light to send to workers."""
+        return self._snapshot()
+
+    def _snapshot(self) -> Self:
+        """A shallow copy, whose state another thread's ``partial_fit`` cannot swap."""
         light = object.__new__(type(self))
         light.__dict__.update(vars(self))
         return light

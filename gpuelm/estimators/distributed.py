@@ -8,12 +8,11 @@ from typing import Any, ClassVar, TypeVar
 import dask
 import dask.array
 import numpy as np
-import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import to_numpy
 from gpuelm.backend.portable import Backend
-from gpuelm.estimators.inputs import check_rows, is_dask
+from gpuelm.estimators.inputs import check_rows, host_array, is_dask
 from gpuelm.rows.source import Rows
 from gpuelm.rows.targets import Coding
 
@@ -72,7 +71,7 @@ def _aligned(values: Any, name: str, counts: tuple[int, ...]) -> list[Any]:
     if values is None or np.isscalar(values):
         return [values] * len(counts)
     if not is_dask(values):
-        values = dask.array.from_array(np.asarray(to_numpy(values)), chunks=-1, name=False)
+        values = dask.array.from_array(np.asarray(host_array(values)), chunks=-1, name=False)
     own = _row_counts(values)
     if sum(own) != sum(counts):
         raise ValueError(
@@ -129,7 +128,7 @@ class DaskRows:
         if not sum(counts):
             raise ValueError("X has no rows, but at least 1 is needed.")
         if not is_dask(y):
-            y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(to_numpy(y))
+            y = np.asarray(host_array(y))
         shape = () if y.ndim == 1 else (example_row(y) if is_dask(y) else y).shape[1:]
         if not classify:
             coding = Coding("regression", shape)
@@ -145,7 +144,7 @@ class DaskRows:
 
     @property
     def row_bytes(self) -> int:
-        return 8 * self.n_features
+        return 8 * (self.n_features + sum(self.coding.shape))
 
     def _keeping(self, counts: tuple[int, ...]) -> "DaskRows":
         partitions = [part for part, count in zip(self.partitions, counts, strict=True) if count]

@@ -109,7 +109,7 @@ def _from_list(values: Any) -> np.ndarray:
     return array
 
 
-def _host_array(values: Any) -> Any:
+def host_array(values: Any) -> Any:
     if is_on_disk(values):
         return values
     if scipy.sparse.issparse(values):
@@ -137,7 +137,7 @@ def _numeric(values: Any, name: str) -> Any:
 def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
     """Check the shapes and types of training data. The classes are not known yet."""
     table = check_table(X)
-    n_rows, y = table.X.shape[0], _host_array(y)
+    n_rows, y = table.X.shape[0], host_array(y)
     if len(y.shape) not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"y must have the shape (n_samples,) or (n_samples, K), not {y.shape}.")
     if classify and y.shape[1:] == (1,):
@@ -152,7 +152,7 @@ def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
             _numeric(y, "y"),
         )
     if weight is not None:
-        weight = _numeric(_host_array(weight), "sample_weight")
+        weight = _numeric(host_array(weight), "sample_weight")
         if weight.shape == ():
             weight = np.broadcast_to(weight, n_rows)
         if len(weight.shape) != 1:

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number
-from gpuelm.backend.devices import to_numpy
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.estimators.calibration import log_probabilities
 from gpuelm.estimators.hidden_layer import HiddenLayer
-from gpuelm.estimators.inputs import Table, is_dask
+from gpuelm.estimators.inputs import Table, host_array, is_dask
 from gpuelm.estimators.state import Fitted, Model
 from gpuelm.hidden.layer import Layer
+from gpuelm.rows.tally import union
 
 
 def _in_memory(values: Any) -> Any:
-    """Targets, weights or predictions as scikit-learn's metrics take them."""
-    if is_dask(values):
-        return values.compute()
-    return (
-        values[...] if hasattr(values, "attrs") and hasattr(values, "chunks") else to_numpy(values)
-    )
+    """Targets, weights or predictions as a NumPy array."""
+    if values is None:
+        return None
+    return np.asarray(host_array(values.compute() if is_dask(values) else values))
 
 
 class Predictor(LayerEstimator):
@@ -107,6 +107,7 @@ class Regressor(RegressorMixin, Predictor):
     def _bounds(self, X: Any, coverage: float) -> Any:
         if (lazy := self._lazily("_bounds", X, coverage)) is not None:
             return lazy
+        self = self._snapshot()
         table, state = self._check_columns(X), self._state
         intervals, shape = state.uncertainty, (-1, *state.schema.coding.shape, 2)
 
@@ -119,8 +120,6 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""
-        from sklearn.metrics import r2_score
-
         y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
         return float(r2_score(y, predicted, sample_weight=weight))
 
@@ -153,6 +152,7 @@ class Classifier(ClassifierMixin, Predictor):
         """Predict labels, or for multilabel targets an indicator matrix."""
         if (lazy := self._lazily("predict", X)) is not None:
             return lazy
+        self = self._snapshot()
         table, coding = self._check_columns(X), self._state.schema.coding
         if coding.kind == "multilabel":
             return self._outputs(table, lambda outputs: (outputs > 0).astype(np.int64))
@@ -176,6 +176,7 @@ class Classifier(ClassifierMixin, Predictor):
     def _scores(self, X: Any, form: str) -> Any:
         if (lazy := self._lazily("_scores", X, form)) is not None:
             return lazy
+        self = self._snapshot()
         table, state = self._check_columns(X), self._state
         exclusive, calibration = state.schema.coding.kind == "classes", state.uncertainty
         binary = exclusive and len(self.classes_) == 2
@@ -200,7 +201,10 @@ class Classifier(ClassifierMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. A multilabel row counts only if all its labels are right."""
-        from sklearn.metrics import accuracy_score
-
         y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
-        return float(accuracy_score(y, predicted, sample_weight=weight))
+        y = y.reshape(len(y), -1)
+        check_consistent_length(y, predicted, weight)
+        if y.size != predicted.size:
+            raise ValueError(f"y has the shape {y.shape}, but the predictions {predicted.shape}.")
+        union(y[:1, 0], predicted.ravel()[:1])  # refuses text for numbers, and numbers for text
+        return float(np.average((y == predicted.reshape(y.shape)).all(axis=1), weights=weight))

@@ -146,7 +146,7 @@ def _write_frame(totals: Totals) -> Document:
     return {
         "shift": frame.shift,
         "target_shift": np.full(totals.coding.n_outputs, frame.target_shift, np.float64),
-        "target_unit": float(frame.target_unit),
+        "target_unit": np.full(totals.coding.n_outputs, frame.target_unit, np.float64),
         "weight_unit": float(frame.weight_unit),
     }
 
@@ -157,10 +157,13 @@ def _read_frame(stream: Record, fitted: Fitted) -> Frame:
     target_shift = frame.array("target_shift", coding.n_outputs)
     if coding.kind != "regression" and target_shift.any():
         frame.refuse("target_shift", "must be 0 in a classifier")
+    target_unit = frame.array("target_unit", coding.n_outputs)
+    if (target_unit <= 0).any() or (coding.kind != "regression" and (target_unit != 1).any()):
+        frame.refuse("target_unit", "must be above 0, and 1 in a classifier")
     return Frame(
         frame.array("shift", fitted.model.layer.n_columns) if frame.has("shift") else None,
         target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
-        frame.number("target_unit", positive=True),
+        float(target_unit[0]) if np.ptp(target_unit) == 0 else target_unit,
         frame.number("weight_unit", positive=True),
     )
 

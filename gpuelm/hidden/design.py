@@ -23,8 +23,9 @@ from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
 _SHIFT_ROWS = 128
-# A solver keeps a few numbers for each probed row and each alpha or rank that it tries.
-_PROBE_ROW_BYTES = 8000
+# A solver keeps a few numbers for each probed row and each alpha or rank that it tries, and
+# calibration a few dozen for each output.
+_PROBE_ROW_BYTES, _PROBE_TARGET_BYTES = 8000, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +38,20 @@ class Frame:
 
     shift: np.ndarray | None
     target_shift: np.ndarray | float = 0.0
-    target_unit: float = 1.0
+    target_unit: np.ndarray | float = 1.0
     weight_unit: float = 1.0
 
     @classmethod
-    def of(cls, layer: Layer, survey: Survey, coding: Coding, intercept: bool) -> "Frame":
+    def of(
+        cls, layer: Layer, survey: Survey, coding: Coding, intercept: bool, balance: bool = True
+    ) -> "Frame":
+        """With `balance`, outputs of unlike sizes get units of their own."""
         sample = survey.sample
         weight_unit = float(10.0 ** np.round(np.log10(sample.weight.max())))
-        target_unit = power_of_two(survey.target_size)
+        assert sample.y is not None
+        target_unit: np.ndarray | float = power_of_two(survey.target_size)
+        if balance and (emphasis := coding.emphasis(sample.y)).max() > 1:
+            target_unit = target_unit / emphasis
         if not intercept:
             return cls(None, 0.0, target_unit, weight_unit)
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
@@ -52,7 +59,6 @@ class Frame:
             shift = H.mean(axis=0, dtype=np.float64).astype(layer.dtype).astype(np.float64)
         if coding.kind != "regression":
             return cls(shift, 0.0, 1.0, weight_unit)
-        assert sample.y is not None
         # The median of a constant target is that constant exactly.
         return cls(shift, np.median(coding.encode(sample.y), axis=0), target_unit, weight_unit)
 
@@ -62,7 +68,7 @@ class Frame:
 
     def weights(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solver's coefficients as output weights for H itself, and intercepts."""
-        coef = coef * self.target_unit
+        coef = coef * np.reshape(self.target_unit, (-1, 1))
         if self.shift is None:
             return coef, np.zeros(len(coef))
         on_columns = np.ascontiguousarray(coef[:, :-1])
@@ -76,7 +82,8 @@ class Frame:
     def curve(self, solution: Solution) -> dict[str, np.ndarray] | None:
         if solution.curve is None:
             return None
-        units = {"alpha": self.weight_unit, "rank": 1, "error": self.target_unit * self.target_unit}
+        unit = float(np.max(self.target_unit))
+        units = {"alpha": self.weight_unit, "rank": 1, "error": unit * unit}
         with np.errstate(over="ignore", invalid="ignore"):
             return {name: values * units[name] for name, values in solution.curve.items()}
 
@@ -141,7 +148,14 @@ class Design(Problem):
             yield batch.start, block
 
     def probe(self, size: int) -> Probe:
-        size = min(size, max(200, self.budget.limit // _PROBE_ROW_BYTES))
+        size = min(
+            size,
+            max(
+                50,
+                self.budget.limit
+                // (_PROBE_ROW_BYTES + _PROBE_TARGET_BYTES * self.shape.n_targets),
+            ),
+        )
         sample, unit = self.sample.head(size), self.frame.weight_unit
         rows = sample.rows(self.source.coding)
         problem = Design(rows, self.layer, self.frame, sample, self.backend, self.budget)

@@ -9,7 +9,7 @@ from gpuelm.backend.nodes import Nodes
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.hidden.scaling import Scaler, unscaled
-from gpuelm.linalg.matrices import real_array
+from gpuelm.linalg.matrices import power_of_two, real_array
 from gpuelm.rows.source import Rows
 
 
@@ -43,17 +43,17 @@ def check_width(nodes: Nodes, n_features: int) -> None:
         )
 
 
-def _apply(X: Any, nodes: Nodes, scaler: Scaler) -> Any:
+def _apply(X: Any, nodes: Nodes, scaler: Scaler, dtype: str | None = None) -> Any:
     X, home = real_array(X, "X", (2,))
     check_width(nodes, X.shape[1])
     backend = home.backend
-    layer = Layer(scaler, (scaler.adopt(nodes),), False, backend.dtype_of(X), "given", 1.0)
+    layer = Layer(scaler, (scaler.adopt(nodes),), False, dtype or backend.dtype_of(X), "given", 1.0)
     with backend.active():
         H, holder = map_rows(
             Rows(X, home=backend),
             None,
             backend,
-            layer.on(backend).transform,
+            lambda rows: backend.cast(layer.on(backend).transform(rows), backend.dtype_of(X)),
             flops_per_row=nodes.size * (2 * X.shape[1] + 100),
             row_bytes=48 * X.shape[1] + 8 * nodes.size,
             memory_limit=None,
@@ -71,8 +71,8 @@ def sigmoid_features(X: Any, weights: Any, bias: Any) -> Any:
     array([[0.5]])
     """
     nodes = given_nodes("sigmoid", weights, bias)
-    largest = np.abs(nodes.weights).max()
-    return _apply(X, nodes, unscaled(np.zeros(len(nodes.weights)), 1 / largest if largest else 1))
+    units = np.array([1 / power_of_two(size) for size in np.abs(nodes.weights).max(axis=1)])
+    return _apply(X, nodes, Scaler(None, np.zeros(len(units)), units))
 
 
 def rbf_features(X: Any, centers: Any, widths: Any) -> Any:
@@ -85,4 +85,9 @@ def rbf_features(X: Any, centers: Any, widths: Any) -> Any:
     array([[1.]])
     """
     nodes = given_nodes("rbf", centers, widths)
-    return _apply(X, nodes, unscaled(nodes.weights.mean(axis=1), float(np.median(nodes.bias))))
+    middle = nodes.weights.mean(axis=1)
+    # Distances come from ‖x‖² - 2 x·c + ‖c‖², which cancels if centres lie many widths apart.
+    apart = (np.linalg.norm(nodes.weights.T - middle, axis=1) > 10 * nodes.bias).any()
+    return _apply(
+        X, nodes, unscaled(middle, float(np.median(nodes.bias))), "float64" if apart else None
+    )

@@ -49,11 +49,11 @@ class Scaler:
         """Restate nodes that act on the scaled inputs as users know them, to act on z."""
         if self.kind is not None:
             return nodes
-        unit = self.scale[0]
         if nodes.activation == "rbf":
+            unit = self.scale[0]
             return Nodes("rbf", (nodes.weights - self.center[:, None]) / unit, nodes.bias / unit)
         bias = nodes.bias + self.center @ nodes.weights
-        return Nodes(nodes.activation, nodes.weights * unit, bias)
+        return Nodes(nodes.activation, nodes.weights * self.scale[:, None], bias)
 
 
 def unscaled(center: np.ndarray, spread: float) -> Scaler:

@@ -41,12 +41,13 @@ class _Choice:
 
 def _examples(scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int) -> Examples:
     n_features = len(scaler.center)
-    fitting = min(_MOST_ENTRIES // n_features, memory // (32 * (n_features + 3 * PILOT_NODES)))
-    sample = survey.sample.head(min(_SEARCH_ROWS, max(200, fitting)))
+    fitting = memory // (64 * (n_features + coding.n_outputs + PILOT_NODES))
+    liked = min(_SEARCH_ROWS, max(200, _MOST_ENTRIES // n_features))
+    sample = survey.sample.head(max(_FEWEST_ROWS // 2, min(liked, fitting)))
     Y = None
     if sample.y is not None:
         Y = coding.encode(sample.y)
-        Y = Y - np.median(Y, axis=0)
+        Y = (Y - np.median(Y, axis=0)) * coding.emphasis(sample.y)
         Y /= power_of_two(np.abs(Y).max())
         if Y.shape[1] > _MOST_TARGETS:  # a random projection keeps squared errors in proportion
             Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], _MOST_TARGETS))
@@ -62,17 +63,18 @@ class _Search:
         scaler: Scaler,
         examples: Examples,
         links: np.ndarray,
+        n_nodes: int,
         boost: float,
         seed: int,
     ) -> None:
         self._boost = boost
-        self._spec = replace(spec, n_hidden=min(spec.n_hidden, PILOT_NODES))
+        self._spec = replace(spec, n_hidden=min(spec.n_hidden, n_nodes))
         self._scaler, self._examples, self._links, self._seed = scaler, examples, links, seed
         self._half = len(examples) // 2
         self._shapers = examples.take(slice(self._half))
         self._sensitivity: Sensitivity | None = None
         if spec.init in ("auto", "adaptive"):
-            self._sensitivity = find_sensitivity(self._shapers, scaler, PILOT_NODES // 2, seed)
+            self._sensitivity = find_sensitivity(self._shapers, scaler, n_nodes // 2, seed)
         self._errors: dict[_Choice, np.ndarray] = {}
 
     def _judge(self, choice: _Choice) -> np.ndarray:
@@ -120,7 +122,13 @@ def _usual_gain(spec: LayerSpec) -> float:
 
 
 def _search(
-    spec: LayerSpec, scaler: Scaler, survey: Survey, examples: Examples, choice: _Choice, seed: int
+    spec: LayerSpec,
+    scaler: Scaler,
+    survey: Survey,
+    examples: Examples,
+    choice: _Choice,
+    n_nodes: int,
+    seed: int,
 ) -> _Choice:
     columns, links = survey.columns, np.empty((len(examples), 0))
     reach = np.maximum(columns.maximum - scaler.center, scaler.center - columns.minimum)
@@ -138,9 +146,9 @@ def _search(
         X = X.toarray() if scipy.sparse.issparse(X) else X
         links = np.clip((X - scaler.center) / scaler.scale, -_LARGEST_LINK, _LARGEST_LINK)
     # A model with several times the pilots' nodes and rows resolves finer detail than they do.
-    larger = min(spec.n_hidden / PILOT_NODES, columns.count / len(examples))
+    larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
     boost = 1.0 if spec.init == "uniform" or larger < 2 else 1.5 if larger < 3.5 else 2.0
-    search = _Search(spec, scaler, examples, links, boost, seed)
+    search = _Search(spec, scaler, examples, links, n_nodes, boost, seed)
     if open_gain:
         choice = search.best_gain(replace(choice, gain=choice.gain * boost))
     if spec.init == "auto":
@@ -163,15 +171,16 @@ def choose_drawer(
         nothing = Examples(np.empty((0, len(scaler.center))), None, np.empty(0), np.empty(0))
         return Drawer("given", spec.gain or 1.0, scaler, nothing, given=spec.init), links
     examples = _examples(scaler, survey, coding, seed, memory)
-    # The pilots choose between rules, for which float32 is plenty.
-    rough = replace(examples, Z=examples.Z.astype(np.float32))
+    n_nodes = int(np.clip(memory // (160 * len(scaler.center)), 4, PILOT_NODES))
     judgeable = examples.Y is not None and len(examples) >= _FEWEST_ROWS and examples.Y.any()
     usual = "adaptive" if judgeable and survey.columns.count >= _ROWS_TO_ADAPT else "normal"
     init = usual if spec.init == "auto" else spec.init
     choice = _Choice(init, spec.gain or _usual_gain(spec), links)
     if judgeable:
-        choice = _search(spec, scaler, survey, rough, choice, seed)
+        # The pilots choose between rules, for which float32 is plenty.
+        rough = replace(examples, Z=examples.Z.astype(np.float32))
+        choice = _search(spec, scaler, survey, rough, choice, n_nodes, seed)
     sensitivity = None
     if choice.init == "adaptive":
-        sensitivity = find_sensitivity(examples, scaler, PILOT_NODES, seed)
+        sensitivity = find_sensitivity(examples, scaler, n_nodes, seed)
     return Drawer(choice.init, choice.gain, scaler, examples, sensitivity), choice.direct_links

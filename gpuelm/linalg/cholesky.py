@@ -26,15 +26,16 @@ def diagonal_of(backend: Backend, gram: Array) -> np.ndarray:
     return checked_squares(backend.to_host(backend.xp.linalg.diagonal(gram)))
 
 
-def rounding_floor(diagonal: np.ndarray, dtype: str) -> np.ndarray:
+def rounding_floor(diagonal: np.ndarray, dtype: str, ones: float = np.inf) -> np.ndarray:
     """For each column, the ridge that outweighs the rounding errors of a Gram matrix.
 
     Entry (i, j) is off by about ``eps * sqrt(G_ii G_jj)``, and an n×n matrix of such independent
     errors has a norm about sqrt(n) times that. No column's floor is far below the typical one's,
-    since the columns were rounded at a common scale before they were centred.
+    since the columns were rounded at a common scale before they were centred. But that must not
+    penalise the intercept, whose column has the sum of squares `ones`.
     """
     typical = np.median(diagonal) or diagonal.max(initial=0) or 1.0
-    scale = np.maximum(diagonal, 1e-3 * typical)
+    scale = np.maximum(diagonal, min(1e-3 * typical, ones))
     return 0.5 * float(np.finfo(dtype).eps) * np.sqrt(len(diagonal) + 16) * scale
 
 

@@ -73,7 +73,7 @@ class RidgeFit:
         n, p = shape.n_columns, shape.n_unknowns
         self._shape, self._alpha = shape, alpha
         self._diagonal = diagonal_of(backend, gram)
-        self._floor = rounding_floor(self._diagonal[:p], shape.dtype)
+        self._floor = rounding_floor(self._diagonal[:p], shape.dtype, self._diagonal[n])
         typical_floor = np.median(self._floor[:n])
         self._factor: Factor | None = None
         if shape.dtype == "float64" and alpha <= 4 * typical_floor:

@@ -22,6 +22,7 @@ from gpuelm.linalg.selection import (
 )
 
 _SIZING_ROWS = 64
+_SAFE_RIDGE = 64  # times the rounding floor
 
 
 class _Kernel:
@@ -77,7 +78,9 @@ def solve_dual(problem: Problem, alpha: float | None) -> Solution:
 
 def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
     backend, shape, n_rows = kernel.backend, kernel.shape, kernel.shape.n_rows
-    factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), kernel.floor, shape.dtype)
+    # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
+    least = kernel.floor * (_SAFE_RIDGE if alpha < 4 * np.median(kernel.floor) else 1)
+    factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), least, shape.dtype)
     solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
     diagonal = _inverse_diagonal(factor, probe.positions)
     dual, intercept, residuals = kernel.border(solved, diagonal, probe.positions)

@@ -49,6 +49,11 @@ def power_of_two(size: float) -> float:
     return float(2.0 ** np.clip(np.floor(np.log2(size)), -1000, 1000)) if size else 1.0
 
 
+def _unit(size: float) -> float:
+    """What to divide a matrix by, if products of its entries might leave the dtype's range."""
+    return 1.0 if 1e-8 < size < 1e8 else power_of_two(size)
+
+
 class Matrix:
     """A dense array, sparse matrix or linear operator. We work with it divided by `unit`."""
 
@@ -56,6 +61,9 @@ class Matrix:
         self.dense: Array | None = None
         self.unit, self.home = 1.0, HOST
         if scipy.sparse.issparse(A) or hasattr(A, "matvec"):
+            if scipy.sparse.issparse(A) and A.nnz and A.dtype.kind == "f":
+                self.unit = _unit(largest_entry(A.tocsr().data, CPU, "A"))
+                A = A if self.unit == 1 else A * A.dtype.type(1 / self.unit)
             self.linear: LinearOperator = aslinearoperator(A)
             self.backend: Backend = CPU
             self.shape = self.linear.shape
@@ -68,11 +76,8 @@ class Matrix:
         self.shape, self.dtype = A.shape, backend.dtype_of(A)
         with backend.active():
             A = backend.contiguous(backend.cast(A, self.dtype))
-            size = largest_entry(A, backend, "A")
-            if not 1e-8 < size < 1e8:  # where products of entries might leave the dtype's range
-                self.unit = power_of_two(size)
-                A = A / self.unit
-        self.dense = A
+            self.unit = _unit(largest_entry(A, backend, "A"))
+            self.dense = A if self.unit == 1 else A / self.unit
 
     def columns(self, B: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, np.ndarray]:
         """Check right-hand sides. Return them as rows, (K, N), in units, and those units."""

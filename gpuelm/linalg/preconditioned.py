@@ -66,7 +66,8 @@ class SketchedRidge:
         self._sketch = sketch if shape.dtype == "float64" else None
         self.diagonal = diagonal_of(backend, self._gram)
         # The factor's own rounding adds to the Gram matrix's.
-        self._floor = 3 * rounding_floor(self.diagonal[: shape.n_unknowns], shape.dtype)
+        ones = self.diagonal[shape.n_columns] or np.inf
+        self._floor = 3 * rounding_floor(self.diagonal[: shape.n_unknowns], shape.dtype, ones)
         self.least_ridge = float(np.median(self._floor[: shape.n_columns]))
 
     @cached_property

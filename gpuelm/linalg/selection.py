@@ -1,6 +1,7 @@
 """Out-of-sample errors, and the choice of a ridge or a rank from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -61,7 +62,14 @@ class Errors:
 
     @property
     def curve(self) -> np.ndarray:
-        return np.nan_to_num(self.probe.shares @ self.squares, nan=np.inf, posinf=np.inf)
+        return np.nan_to_num(self.probe.shares @ self._known, nan=np.inf, posinf=np.inf)
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """A few rows that alone decide their fit must not veto it: they count as the constant."""
+        unknown = np.isnan(self.squares)
+        few = unknown.sum(axis=0) <= len(unknown) // 100
+        return np.where(unknown & few, self.squares[:, :1], self.squares)
 
     def best(self) -> int:
         """The model of least error, unless its gain over the constant is both small and doubtful.
@@ -73,7 +81,7 @@ class Errors:
         best = int(np.argmin(curve))
         if best == 0 or curve[best] < 0.9 * curve[0]:
             return best
-        gains = self.probe.shares * (self.squares[:, 0] - self.squares[:, best]) / curve[0]
+        gains = self.probe.shares * (self._known[:, 0] - self._known[:, best]) / curve[0]
         return best if gains.sum() > 2 * np.sqrt(len(gains)) * gains.std() else 0
 
 

@@ -69,7 +69,7 @@ def _decompose(problem: Problem) -> tuple[Spectrum, np.ndarray]:
     s, means = backend.to_host(s), backend.to_host(means)
     # Centring leaves rounding errors at the scale that the columns had before.
     cutoff = rank_tolerance(shape.n_rows, n, shape.dtype) * max(s[0], np.sqrt(largest))
-    rank = int(np.sum(s > cutoff))
+    rank = int(np.sum(s > max(cutoff, np.finfo(shape.dtype).tiny ** 0.4)))  # 1 / s² must exist
     kept = max(rank, 1)
     projected = backend.to_host(R[:, n + 1 :].T @ U[:, :kept])
     total = float(backend.xp.sum(R[:, n + 1 :] ** 2))

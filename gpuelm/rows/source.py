@@ -111,10 +111,11 @@ class Rows:
 
     @property
     def row_bytes(self) -> int:
-        """The size of a row of X in float64."""
+        """The size of a row of X and y in float64."""
+        targets = 8 * sum(self.coding.shape)
         if scipy.sparse.issparse(self.X):
-            return 16 * (1 + self.X.nnz // max(1, self.X.shape[0]))
-        return 8 * self.n_features
+            return targets + 16 * (1 + self.X.nnz // max(1, self.X.shape[0]))
+        return targets + 8 * self.n_features
 
     def fold(self, task: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         return task(self)

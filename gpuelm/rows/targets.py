@@ -43,6 +43,24 @@ class Coding:
         columns = np.arange(len(self.labels) - self.n_outputs, len(self.labels))
         return np.where(self.codes(y)[:, None] == columns, 1.0, -1.0)
 
+    def emphasis(self, y: np.ndarray) -> np.ndarray:
+        """Powers of two that bring each output to about the widest one's spread, unless it is near.
+
+        Errors are pooled over the outputs to choose one alpha or rank. Without these, an output in
+        large units would choose for all.
+        """
+        if self.kind != "regression":
+            return np.ones(self.n_outputs)
+        Y = self.encode(y)
+        spreads = np.abs(Y - np.median(Y, axis=0)).mean(axis=0)
+        varies = spreads > 1e-12 * np.abs(Y).max(axis=0)
+        if not varies.any():
+            return np.ones(self.n_outputs)
+        doublings = np.round(
+            np.log2(spreads.max()) - np.log2(np.where(varies, spreads, spreads.max()))
+        )
+        return 2.0 ** np.where(doublings > 1, doublings.clip(max=1000), 0)
+
     def recoding(self, wider: "Coding") -> np.ndarray:
         """The matrix T with ``wider.encode(y) == [1, self.encode(y)] @ T``, for more classes."""
         T = np.zeros((1 + self.n_outputs, len(wider.labels)))

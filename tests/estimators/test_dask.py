@@ -76,8 +76,15 @@ def test_defaults_match_memory_and_a_stream_goes_on(client):
     assert_allclose(model.hidden_layer_.transform(lazy).compute(), model.hidden_layer_.transform(X))
 
 
+def test_a_first_batch_of_one_row_leaves_the_layer_open(client):
+    model = ELMRegressor(100, random_state=0).partial_fit(da.from_array(X[:1]), y[:1])
+    assert model.partial_fit(X, y).score(X, y) > 0.9
+
+
 def test_bad_collections(client):
     lazy = da.from_array(X, chunks=(2000, 4))
+    with pytest.raises(ValueError, match="y contains NaN"):
+        ELMRegressor(20).fit(lazy, np.ma.masked_greater(y, 3))
     with pytest.raises(ValueError, match="Use solver='direct'"):
         ELMRegressor(20, solver="sketch").fit(lazy, y)
     with pytest.raises(ValueError, match="y has 5999"):

@@ -194,3 +194,18 @@ def test_impossible_coverage(coverage):
     model = ELMRegressor(5).fit(*curved(10))
     with pytest.raises(ValueError, match="coverage must be"):
         model.predict_interval(np.ones((1, 4)), coverage)
+
+
+@pytest.mark.parametrize("solver", ["direct", "svd", "lanczos", "sketch"])
+def test_an_output_in_large_units_does_not_choose_for_the_others(solver):
+    X, y = curved(3000)
+    Y = np.column_stack([y, 1e4 * np.random.default_rng(1).standard_normal(3000)])
+    predicted = ELMRegressor(100, solver=solver, random_state=0).fit(X, Y).predict(X)
+    assert np.mean((predicted[:, 0] - y) ** 2) < 0.2 * y.var()
+
+
+def test_one_row_that_alone_decides_its_fit_vetoes_no_rank():
+    X, y = curved(3000)
+    X[5, 0] = 1e6
+    model = ELMRegressor(100, solver="svd", direct_links=True, random_state=0).fit(X, y)
+    assert model.score(X, y) > 0.85

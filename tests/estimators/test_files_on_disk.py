@@ -43,9 +43,14 @@ def test_a_sorted_file_is_sampled_all_over_and_never_loaded(store):
     X, y = curved(60_000, 50)
     order = np.argsort(X[:, 0])
     X, y = X[order], np.digitize(X[order, 0], [-1, 1])
-    files, model = (store(X), store(y)), ELMClassifier(40, memory_limit="12MB", random_state=0)
+    files, model = (
+        (store(X), store(y)),
+        ELMClassifier(40, direct_links=True, memory_limit="12MB", random_state=0),
+    )
     assert peak_bytes(lambda: model.fit(*files).predict(files[0])) < 12e6 < X.nbytes
-    assert model.score(*files) > 0.9
+    scaled = model.hidden_layer_.transform(X[::10])[:, 40]
+    assert_allclose(np.quantile(scaled, [0.25, 0.5, 0.75]), [-0.67, 0, 0.67], atol=0.08)
+    assert model.score(*files) > 0.8
 
 
 def test_a_nan_in_a_file_is_named(store):

@@ -80,6 +80,19 @@ def test_sparse_input_is_not_made_dense():
     assert peak_bytes(lambda: model.fit(sparse, rng.random(size)).predict(sparse)) < size**2 / 2
 
 
+@pytest.mark.parametrize("case", ["classes", "outputs", "inputs"])
+def test_the_memory_limit_holds_when_something_is_wide(case):
+    inputs, target = curved(6000)
+    model = regressor(n_hidden=20, memory_limit="30MB")
+    if case == "classes":
+        model, target = ELMClassifier(20, memory_limit="30MB"), np.arange(6000) % 200
+    elif case == "outputs":
+        target = np.outer(target, np.arange(500))
+    else:
+        inputs = scipy.sparse.csr_array((target, (range(6000), range(0, 18_000, 3))))
+    assert peak_bytes(lambda: model.fit(inputs, target)) < 30e6
+
+
 def test_the_callers_arrays_stay_as_they_were():
     repeated = scipy.sparse.csr_array(([1.0, 2, 3, 4], [1, 1, 0, 0], [0, 3, 4]), shape=(2, 2))
     regressor().fit(repeated, [0, 1])
@@ -173,7 +186,7 @@ def test_labels_come_back_as_they_went_in(labels):
     model = ELMClassifier(60, random_state=0).fit(X, target)
     assert_array_equal(model.classes_, np.unique(target))
     assert model.predict(X).dtype == target.dtype
-    assert np.mean(model.predict(X) == target) > 0.9
+    assert model.score(X, target) == np.mean(model.predict(X) == target) > 0.9
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, lambda Y: Y.astype(bool)])

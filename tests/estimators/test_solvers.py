@@ -272,3 +272,14 @@ def test_sketch_objective_on_real_data(name):
     assert sketch.solver_ == "sketch"
     assert sketch.n_iter_ <= 25
     assert value[1] <= 1.001 * value[0]
+
+
+@pytest.mark.parametrize("solver", ["direct", "sketch"])
+def test_huge_columns_do_not_get_the_intercept_penalised(solver):
+    X, y = curved(500)
+    layer, _ = fixed_layer(4, 10)
+    options = {"activation": "relu", "gain": 1e6, "alpha": 1e22, "dtype": "float32", **layer}
+    skewed = np.exp(y)
+    assert_allclose(
+        ELMRegressor(solver=solver, **options).fit(X, skewed).predict(X), skewed.mean(), rtol=1e-2
+    )

@@ -207,3 +207,31 @@ def test_an_interruption_leaves_the_model_exactly_as_it_was(monkeypatch, error, 
     with pytest.raises(error):
         getattr(model, method)(X, y)
     assert pickle.dumps(model) == state
+
+
+def test_a_resumable_fit_on_one_row_leaves_the_layer_open():
+    X, y = curved(2000)
+    model = ELMRegressor(100, resumable=True, random_state=0).fit(X[:1], y[:1])
+    assert model.partial_fit(X, y).score(X, y) > 0.9
+
+
+def test_a_row_that_would_overflow_float32_later_is_refused_now():
+    X, y = curved(6000)
+    model = ELMRegressor(50, dtype="float32", random_state=0).partial_fit(X, y)
+    with pytest.raises(ValueError, match="overflow"):
+        model.partial_fit(X[:1], [1e30])
+    assert model.partial_fit(X[:600], y[:600]).score(X, y) > 0.8
+
+
+def test_a_class_that_arrives_during_a_prediction_does_not_mix_up_its_labels(monkeypatch):
+    X, _ = curved(300)
+    labels = np.where(X[:, 0] > 0, "x", "y")
+    model = ELMClassifier(**FIXED).partial_fit(X, labels)
+    expected, outputs = model.predict(X), ELMClassifier._outputs
+
+    def interrupted(*arguments):
+        model.partial_fit(X[:1], ["a"])
+        return outputs(*arguments)
+
+    monkeypatch.setattr(ELMClassifier, "_outputs", interrupted)
+    assert_array_equal(model.predict(X), expected)

@@ -115,10 +115,10 @@ def open_stream():
 def fixed_stream():
     """It has a checkpoint, later statistics and a pending batch."""
     model = ELMRegressor(**SMALL, resumable=True, forgetting=0.9999)
-    X, y, _ = data(2900)
-    weight = np.where(np.arange(2900) % 50, 1e-30, 1.0)  # the light rows stay out of the sample
-    model.fit(X[:2400].astype(np.float32), y[:2400], weight[:2400])
-    return feed(model.partial_fit(X[2400:], y[2400:], weight[2400:]), [4])
+    X, y, _ = data(5500)
+    weight = np.where(np.arange(5500) % 100, 1e-30, 1.0)  # the light rows stay out of the sample
+    model.fit(X[:5000].astype(np.float32), y[:5000], weight[:5000])
+    return feed(model.partial_fit(X[5000:], y[5000:], weight[5000:]), [4])
 
 
 def sparse_stream():

@@ -115,3 +115,15 @@ def test_mixed_activations_share_the_nodes():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_narrow_rbf_nodes_far_apart_in_float32():
+    centers = 1000 * np.random.default_rng(0).random((20, 2))
+    inputs = (centers + 0.3).astype("float32")
+    H = rbf_features(inputs, centers, 1)
+    assert H.dtype == np.float32
+    assert_allclose(H, np.exp(-(cdist(inputs, centers) ** 2)), atol=1e-6)
+
+
+def test_columns_of_very_different_sizes():
+    assert_allclose(sigmoid_features([[1, 1e20]], [[1], [1e-20]], [0]), expit(2))

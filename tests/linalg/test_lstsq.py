@@ -96,6 +96,7 @@ def test_arguments_are_left_alone_at_extreme_magnitudes(solve):
     b = A @ x
     copies = A.copy(), b.copy()
     assert_allclose(solve(A, b, random_state=0).solution, x, rtol=1e-3)
+    assert_allclose(solve(scipy.sparse.csr_array(A), b, random_state=0).solution, x, rtol=1e-3)
     assert_array_equal(A, copies[0])
     assert_array_equal(b, copies[1])
 

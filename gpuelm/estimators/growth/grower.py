@@ -69,7 +69,9 @@ class Grower:
         fit.excuse_lone_rows()
         self.nodes: list[Node] = []
         per_square = 1 / (weight * shape.n_targets)
-        self.history = History(settings, per_square, frame.target_unit, n_fitted, began)
+        self.history = History(
+            settings, per_square, float(np.max(frame.target_unit)), n_fitted, began
+        )
 
     def rebuild(self, nodes: Sequence[Node], charges: np.ndarray) -> None:
         """Add the nodes of an earlier fit."""

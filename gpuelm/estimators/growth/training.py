@@ -48,7 +48,9 @@ def grow(
         surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), schema.names)
         plan = plan_growth(spec, surveyed, coding, seed, budget.limit, fitted)
         supply, bare = Supply(plan, spec.activations, seed), plan.layer((), settings.dtype)
-        frame = Frame.of(bare, surveyed, coding, settings.intercept)
+        frame = Frame.of(
+            bare, surveyed, coding, settings.intercept, balance=False
+        )  # RMSE is in y's units
         base = Design(source, bare, frame, surveyed.sample, backend, budget)
         if alpha is None:
             alpha = choose_alpha(base, supply, surveyed, settings)

@@ -1,14 +1,15 @@
 """Rows that a stream has checked and copied, but not yet added to its totals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpuelm.estimators.dataset import Schema
-from gpuelm.estimators.streams.totals import Part
-from gpuelm.rows.source import Rows, stack
+from gpuelm.estimators.streams.totals import Part, Totals
+from gpuelm.rows.source import Rows, Source, stack
 from gpuelm.rows.survey import check_finite
 from gpuelm.rows.targets import Coding
 
@@ -30,7 +31,11 @@ class Chunk:
         return len(self.y)
 
     @classmethod
-    def copy_of(cls, rows: Rows, decay: float, schema: Schema) -> "Chunk":
+    def copy_of(cls, source: Source, decay: float, schema: Schema) -> "Chunk":
+        return replace(source.fold(partial(cls._of_rows, schema), _join_two), decay=decay)
+
+    @classmethod
+    def _of_rows(cls, schema: Schema, rows: Rows) -> "Chunk":
         batch, home = rows.read(0, rows.n_rows), rows.home
         with home.active():
             check_finite(batch.X, home, schema.names)
@@ -43,7 +48,7 @@ class Chunk:
         for name, values in numbers.items():
             if float(np.abs(values).max(initial=0)) > _LARGEST:
                 raise ValueError(f"{name} has values above {_LARGEST:g}. Divide it by a constant.")
-        return cls(X.copy(), y, weight, decay)
+        return cls(X.copy(), y, weight, 1.0)
 
     def part(self, coding: Coding, n_before: int) -> Part:
         weight = None if (self.weight == 1).all() else self.weight
@@ -68,6 +73,25 @@ class Chunk:
             if (shift > np.abs(centred).mean(axis=0)).any():
                 return False
         return True
+
+
+def _join_two(first: Chunk, second: Chunk) -> Chunk:
+    return join((first, second))
+
+
+def dwarfs(chunk: Chunk, earlier: Chunk | Totals, coding: Coding) -> bool:
+    """Whether some rows hold values so much larger than the earlier that float32 may overflow."""
+
+    def sizes(rows: Chunk | Totals) -> np.ndarray:
+        if isinstance(rows, Totals):
+            survey = rows.survey
+            X = np.array([survey.columns.minimum, survey.columns.maximum])
+            return np.array([abs(X).max(), survey.target_size, survey.sample.weight.max()])
+        return np.array(
+            [abs(rows.X).max(), abs(coding.encode(rows.y)).max(), rows.weight.max()], float
+        )
+
+    return bool((sizes(chunk) > 1e6 * sizes(earlier)).any())
 
 
 def join(chunks: tuple[Chunk, ...]) -> Chunk:

@@ -18,13 +18,13 @@ from gpuelm.backend.portable import Backend
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.settings import Settings
 from gpuelm.estimators.state import Model, Uncertainty, fit_uncertainty
-from gpuelm.estimators.streams.buffer import Chunk, join
+from gpuelm.estimators.streams.buffer import Chunk, dwarfs, join
 from gpuelm.estimators.streams.totals import Part, Totals, absorb, held_bytes
 from gpuelm.estimators.training import fit_flops, less_layer, problem_shape
 from gpuelm.hidden.design import Design
 from gpuelm.linalg.direct import RidgeFit, gram_solver_bytes, solve_gram
 from gpuelm.linalg.selection import calibration_rows
-from gpuelm.rows.source import Rows, Source
+from gpuelm.rows.source import Source
 
 # The layer is fixed after this many rows if they look steady, and otherwise after the most.
 _ENOUGH_ROWS, _MOST_ROWS = 5000, 50_000
@@ -144,28 +144,38 @@ def _require_memory(source: Source, settings: Settings, backend: Backend) -> Non
 
 
 def fit_stream(source: Source, schema: Schema, settings: Settings) -> Stream:
-    """A whole fit, solved at once, that can go on."""
+    """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
     flops = fit_flops(source, settings.layer.n_hidden)
     backend = choose_backend(settings.resources.device, source.home, flops)
     _require_memory(source, settings, backend)
     with Progress(settings.verbose) as progress:
-        totals = absorb(None, [Part(source, 1.0)], schema, settings, backend, progress)
+        content: Totals | Chunk
+        if source.n_rows < min(_ENOUGH_ROWS, _buffer_rows(source, settings)):
+            content = Chunk.copy_of(source, 1.0, schema)
+        else:
+            content = absorb(None, [Part(source, 1.0)], schema, settings, backend, progress)
         progress.stage("Solving")
-        stream = Stream(
-            schema, settings, Checkpoint(schema, settings, totals), totals, (), backend.name
-        )
+        stream = _at_checkpoint(schema, settings, content, backend)
         memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
     return replace(stream, memo=memo)
 
 
-def _is_due(stream: Stream | None, n_rows: int, schema: Schema, forgetting: float) -> bool:
+def _at_checkpoint(
+    schema: Schema, settings: Settings, content: Totals | Chunk, backend: Backend
+) -> Stream:
+    totals = content if isinstance(content, Totals) else None
+    return Stream(schema, settings, Checkpoint(schema, settings, content), totals, (), backend.name)
+
+
+def _buffer_rows(source: Source, settings: Settings) -> int:
+    room = min(_BUFFER_BYTES, (settings.resources.memory_limit or 8 * _BUFFER_BYTES) // 8)
+    return min(_MOST_ROWS, room // source.row_bytes)
+
+
+def _is_due(last: Checkpoint, n_rows: int, schema: Schema, forgetting: float) -> bool:
     """Whether enough has changed since the last checkpoint to take another."""
-    if stream is None:
-        return True
-    last = stream.checkpoint
-    if schema.coding.kind == "classes" and len(schema.coding.labels) > len(
-        last.schema.coding.labels
-    ):
+    now, then = schema.coding, last.schema.coding
+    if now.kind == "classes" and len(now.labels) > len(then.labels):
         return True
     remembered = np.inf if forgetting == 1 else max(1 / (1 - forgetting), 2 * _ROWS_PER_UPDATE)
     return bool(n_rows - last.content.n_rows >= min(last.content.n_rows, remembered) / 2)
@@ -174,46 +184,36 @@ def _is_due(stream: Stream | None, n_rows: int, schema: Schema, forgetting: floa
 def extend(stream: Stream | None, source: Source, schema: Schema, settings: Settings) -> Stream:
     """Return the stream after one more batch. The given stream stays as it is."""
     backend = _backend(settings, source.n_rows, source.home, warn=stream is None)
-    if stream is None:
+    if stream is None or stream.settings.resources != settings.resources:
         _require_memory(source, settings, backend)
     totals, pending = (None, ()) if stream is None else (stream.totals, stream.pending)
     n_rows = source.n_rows + (0 if stream is None else stream.n_rows)
-    due, decay = (
-        _is_due(stream, n_rows, schema, settings.forgetting),
-        settings.forgetting**source.n_rows,
-    )
-
-    room = min(_BUFFER_BYTES, (settings.resources.memory_limit or np.inf) // 8)
-    most = min(_MOST_ROWS, room // source.row_bytes)
-    waits = n_rows < most if totals is None else source.n_rows < min(_ROWS_PER_UPDATE, most)
-    parts = []
-    if waits and isinstance(source, Rows):
-        pending = (*pending, Chunk.copy_of(source, decay, schema))
-        pending = (join(pending),) if len(pending) > _MOST_CHUNKS else pending
+    due = stream is None or _is_due(stream.checkpoint, n_rows, schema, settings.forgetting)
+    most, decay = _buffer_rows(source, settings), settings.forgetting**source.n_rows
+    per_update, parts = min(_ROWS_PER_UPDATE, most), []
+    if n_rows < most if totals is None else source.n_rows < per_update:
+        chunk = Chunk.copy_of(source, decay, schema)
+        pending = (*pending, chunk) if len(pending) < _MOST_CHUNKS else (join((*pending, chunk)),)
+        if stream is not None and settings.dtype == "float32":
+            # If it is going to fail, it must do so now, while it can still be refused.
+            due = due or dwarfs(chunk, stream.checkpoint.content, schema.coding)
     else:
-        parts = [Part(source, decay)]
+        parts, due = [Part(source, decay)], due or totals is None
 
-    if totals is None and (due or parts):
+    if totals is None and due:
         if stream is not None:
             assert isinstance(stream.checkpoint.content, Chunk)
             pending = (stream.checkpoint.content, *pending)
         if not parts:
-            rows = join(pending)
+            pending = (rows := join(pending),)
             if n_rows < _ENOUGH_ROWS or not rows.is_steady(schema.coding):
-                return Stream(
-                    schema, settings, Checkpoint(schema, settings, rows), None, (), backend.name
-                )
-        due = True
-    waiting = sum(chunk.n_rows for chunk in pending)
-    if due or parts or (totals is not None and waiting >= min(_ROWS_PER_UPDATE, most)):
+                return _at_checkpoint(schema, settings, rows, backend)
+    if due or parts or (totals and sum(chunk.n_rows for chunk in pending) >= per_update):
         if pending:
             parts.insert(0, join(pending).part(schema.coding, totals.n_rows if totals else 0))
         with Progress(settings.verbose) if source.n_rows >= _ENOUGH_ROWS else SILENT as progress:
             totals, pending = absorb(totals, parts, schema, settings, backend, progress), ()
-    if due:
-        assert totals is not None
-        checkpoint = Checkpoint(schema, settings, totals)
-    else:
-        assert stream is not None
-        checkpoint = stream.checkpoint
-    return Stream(schema, settings, checkpoint, totals, pending, backend.name)
+        if due:
+            return _at_checkpoint(schema, settings, totals, backend)
+    assert stream is not None
+    return Stream(schema, settings, stream.checkpoint, totals, pending, backend.name)
