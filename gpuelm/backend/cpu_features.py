@@ -112,7 +112,7 @@ def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
     result = np.empty((len(Z), len(coef)), Z.dtype)
     for rows, tile in _products(Z, nodes):
         _apply(nodes.activation, tile)
-        np.matmul(tile, coef.T, out=result[rows])
+        tile.dot(coef.T, result[rows])  # unlike @, dot releases the GIL for a short result
     if nodes.activation == "sigmoid":
         result += coef.sum(axis=1, dtype=np.float64).astype(Z.dtype)
         result *= 0.5

@@ -79,7 +79,7 @@ def solve_dual(problem: Problem, alpha: float | None) -> Solution:
 def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
     backend, shape, n_rows = kernel.backend, kernel.shape, kernel.shape.n_rows
     # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
-    least = kernel.floor * (_SAFE_RIDGE if alpha < 4 * np.median(kernel.floor) else 1)
+    least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
     factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), least, shape.dtype)
     solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
     diagonal = _inverse_diagonal(factor, probe.positions)

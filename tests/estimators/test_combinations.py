@@ -24,7 +24,7 @@ CHOICES = {
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(120), 434, 1492, 1556, 1931])
 def test_any_combination(seed):
     rng = np.random.default_rng(seed)
 
