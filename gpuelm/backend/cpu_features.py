@@ -12,7 +12,7 @@ import numpy as np
 from gpuelm.backend.nodes import Nodes
 from gpuelm.backend.threads import stop_if_abandoned
 
-_TILE_BYTES = 1 << 19
+_TILE_BYTES = 1 << 20
 # exp is slow where its result is subnormal, so its argument stays within these bounds.
 _EXPONENT_LIMIT = {"float32": 80.0, "float64": 700.0}
 
