@@ -133,14 +133,8 @@ def solve_lanczos(problem: Problem, options: Options) -> Solution:
 
     if options.rank == "auto" and Errors(probe.take(rows), np.array(squares).T).best() == 0:
         best, best_residuals = 0, centred
-    ranks = np.arange(k + 1)
-    if options.rank == "auto" and len(rows):
-        # A fold was fitted on fewer rows than the final model, which can bear more steps.
-        growth = np.sqrt(shape.n_rows / (shape.n_rows - np.sum(fold == 0)))
-        ranks = np.minimum(np.round(ranks * growth).astype(np.int64), k)
-    best = int(ranks[best])
     coef = backend.to_host(solver.solution(best, K))[:, : shape.n_unknowns]
-    curve = {"rank": ranks, "error": np.array(scores)}
+    curve = {"rank": np.arange(k + 1), "error": np.array(scores)}
     return Solution(
         coef,
         held_out(probe.take(rows), targets, best_residuals),
