@@ -279,6 +279,7 @@ def test_huge_columns_do_not_get_the_intercept_penalised(solver):
     X, y = curved(500)
     layer, _ = fixed_layer(4, 10)
     options = {"activation": "relu", "gain": 1e6, "alpha": 1e22, "dtype": "float32", **layer}
+    options |= {"random_state": 0, **({"tol": 1e-6} if solver == "sketch" else {})}
     skewed = np.exp(y)
     assert_allclose(
         ELMRegressor(solver=solver, **options).fit(X, skewed).predict(X), skewed.mean(), rtol=1e-2
