@@ -21,7 +21,7 @@ from bench.peers import (
 from bench.tasks import draw_nodes, hidden_matrix
 from gpuelm import ELMClassifier, ELMRegressor
 
-# The least power of ten at which no float32 peer falls back to a slow SVD.
+# At 0.01 the float32 peers fall back to a slow SVD. At 1 none does.
 ALPHA = 1.0
 PACKAGES = ("hpelm", "scikit-elm", "gfdl")  # at their default precision
 PEERS = (*PACKAGES, "hpelm-float32", "scikit-elm-float32", "by-hand-float32")
