@@ -91,7 +91,7 @@ def solve_rows(lower: np.ndarray, B: np.ndarray, transposed: bool) -> None:
     (count, n), flags = B.shape, (b"U", b"N" if transposed else b"T", b"N")
     if lower.shape != (n, n):
         raise ValueError(f"the factor must have the shape {(n, n)}, not {lower.shape}")
-    if count > 5 and n:
+    if count > 3 and n:
         _call("trsm", B, b"L", *flags, n, count, 1.0, lower, B)
     elif n:  # trsm repacks the factor, which costs more than a few solves
         for b in B:

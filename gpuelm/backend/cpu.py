@@ -4,24 +4,17 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import array_api_compat.numpy
 import numpy as np
 import scipy.linalg
 
-from gpuelm.backend import cpu_dense, cpu_features, threads
+from gpuelm.backend import cpu_dense, cpu_features, cpu_products, threads
 from gpuelm.backend.nodes import Array, Nodes
 from gpuelm.backend.portable import Backend
 
 T = TypeVar("T")
-
-# Up to this many vectors, matrix-vector products beat one matrix product, which repacks the matrix.
-_FEW_VECTORS = 6
-# The second product of a sweep finds this much of the matrix still in cache. Smaller tiles would
-# fit a nearer cache, but the threads then spend the gain on handing over the GIL.
-_SWEEP_BYTES = 3 << 19
 
 
 def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
@@ -110,29 +103,10 @@ class CpuBackend(Backend):
                 return U, s, Vt
 
     def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
-        edges = [0, *(np.flatnonzero(np.diff(buckets) != 1) + 1).tolist(), len(buckets)]
-        for start, stop in pairwise(edges if len(buckets) else ()):  # runs of adjacent buckets
-            S[buckets[start] : buckets[start] + stop - start] += (
-                A[start:stop] * signs[start:stop, None]
-            )
+        cpu_products.sketch(S, A, buckets, signs)
 
     def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
-        n_vectors, (n_rows, width) = len(V), A.shape
-        few = n_vectors <= _FEW_VECTORS
-        step = max(16 if few else 512, _SWEEP_BYTES // (width * A.itemsize) // 8 * 8)
-        groups = list(range(n_vectors)) if few else [slice(None)]
-        result = np.zeros((n_vectors, width + 1))
-        U *= -scale[:, None]
-        for start in range(0, n_rows, step):
-            tile = A[start : start + step]
-            for group in groups:
-                p = U[group, start : start + step]
-                p += V[group].dot(tile.T)  # unlike @, dot releases the GIL for a short result
-                if mask is not None:
-                    p *= mask[group, start : start + step]
-                result[group, :width] += p.dot(tile)
-        result[:, width] = np.einsum("ij,ij->i", U, U, dtype=np.float64)
-        return result
+        return cpu_products.sweep(A, V, U, scale, mask)
 
 
 CPU = CpuBackend()

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuelm.backend.cpu_products import multiply
 from gpuelm.backend.nodes import Nodes
 from gpuelm.backend.threads import stop_if_abandoned
 
-_TILE_BYTES = 1 << 20
+_TILE_BYTES = 3 << 19
+_LONG_ROW = 512
 # exp is slow where its result is subnormal, so its argument stays within these bounds.
 _EXPONENT_LIMIT = {"float32": 80.0, "float64": 700.0}
 
@@ -37,36 +39,34 @@ def load(nodes: Nodes, dtype: str) -> AffineNodes:
     return AffineNodes(nodes.activation, matrix.astype(dtype, copy=False))
 
 
-def _apply(activation: str, tile: np.ndarray) -> None:
-    """Apply g in place."""
+def _apply(activation: str, tile: np.ndarray, out: np.ndarray) -> None:
+    """``out <- g(tile)``. The tile may be overwritten."""
     if activation == "rbf":
-        np.exp(np.clip(tile, -_EXPONENT_LIMIT[tile.dtype.name], 0, out=tile), out=tile)
+        np.exp(tile.clip(-_EXPONENT_LIMIT[tile.dtype.name], 0, out=tile), out=out)
     elif activation == "relu":
-        np.clip(tile, 0, np.inf, out=tile)
+        tile.clip(0, np.inf, out=out)
     elif activation == "sine":
-        np.sin(tile, out=tile)
+        np.sin(tile, out=out)
     else:
-        np.tanh(tile, out=tile)
+        np.tanh(tile, out=out)
 
 
 def _exact(activation: str, tile: np.ndarray, out: np.ndarray) -> None:
     """``out <- nodes`` to full relative accuracy, which the tanh form lacks in a sigmoid's tail."""
-    if activation == "sigmoid":
-        tile *= -2
-        with np.errstate(over="ignore"):
-            np.exp(tile, out=tile)
-        tile += 1
-        np.reciprocal(tile, out=out)
-    else:
-        _apply(activation, tile)
-        out[...] = tile
+    if activation != "sigmoid":
+        return _apply(activation, tile, out)
+    tile *= -2
+    with np.errstate(over="ignore"):
+        np.exp(tile, out=tile)
+    tile += 1
+    np.reciprocal(tile, out=out)
 
 
 def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield the arguments of g, tile by tile, in one buffer."""
     (n_rows, n_features), (depth, n_nodes) = Z.shape, nodes.matrix.shape
     # BLAS repacks the matrix for every product, so a deep one needs taller tiles to pay for that.
-    step = max(_TILE_BYTES // (n_nodes * Z.itemsize), min(2 * depth, 1024), 16)
+    step = max(_TILE_BYTES // (n_nodes * Z.itemsize) // 32 * 32, min(2 * depth, 1024), 16)
     step = max(1, min(step, n_rows))
     inputs = np.ones((step, depth), Z.dtype)
     buffer = np.empty((step, n_nodes), Z.dtype)
@@ -76,7 +76,7 @@ def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.nda
         inputs[: len(z), :n_features] = z
         if nodes.activation == "rbf":
             inputs[: len(z), n_features] = np.einsum("ij,ij->i", z, z)
-        tile = np.matmul(inputs[: len(z)], nodes.matrix, out=buffer[: len(z)])
+        tile = multiply(inputs[: len(z)], nodes.matrix, buffer[: len(z)])
         yield slice(start, start + len(z)), tile
 
 
@@ -97,22 +97,34 @@ def activate(products: np.ndarray, nodes: AffineNodes, squares: np.ndarray | Non
 def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarray | None) -> None:
     halve = nodes.activation == "sigmoid"
     if shift is not None and halve:
-        shift = shift - 0.5
-    for rows, tile in _products(Z, nodes):
-        if shift is None:
-            _exact(nodes.activation, tile, out[rows])
-            continue
-        _apply(nodes.activation, tile)
-        if halve:
-            tile *= 0.5
-        np.subtract(tile, shift, out=out[rows])
+        shift = 2 * shift - 1
+    long_rows = out.shape[1] >= _LONG_ROW
+    with np.errstate():  # restores the buffer's size
+        if long_rows:  # or NumPy copies several rows into its buffer to broadcast over them
+            np.setbufsize(_LONG_ROW // 2)
+        for rows, tile in _products(Z, nodes):
+            part = out[rows]
+            if shift is None:
+                _exact(nodes.activation, tile, part)
+                continue
+            # g's arithmetic hides the wait for out's memory, but short rows cost a call each.
+            work = part if long_rows else tile
+            _apply(nodes.activation, tile, work)
+            if halve:
+                work -= shift
+                np.multiply(work, 0.5, out=part)
+            else:
+                np.subtract(work, shift, out=part)
 
 
 def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
     result = np.empty((len(Z), len(coef)), Z.dtype)
     for rows, tile in _products(Z, nodes):
-        _apply(nodes.activation, tile)
-        tile.dot(coef.T, result[rows])  # unlike @, dot releases the GIL for a short result
+        _apply(nodes.activation, tile, tile)
+        if len(coef) == 1:  # unlike @, dot releases the GIL for a short result
+            tile.dot(coef.T, result[rows])
+        else:
+            multiply(tile, coef.T, result[rows])
     if nodes.activation == "sigmoid":
         result += coef.sum(axis=1, dtype=np.float64).astype(Z.dtype)
         result *= 0.5

@@ -39,8 +39,7 @@ class Hashing:
     """A sparse sketch: each row is added, with a random sign, to one of `size` buckets.
 
     Each run of `size` rows is spread over the buckets by a permutation of its own. So the buckets
-    fill evenly, no two rows of a run collide, and the result depends on the seed alone. It moves
-    short groups of adjacent rows together, so that a CPU adds them in one operation.
+    fill evenly, no two rows of a run collide, and the result depends on the seed alone.
     """
 
     def __init__(self, size: int, seed: int) -> None:
@@ -49,11 +48,7 @@ class Hashing:
     def run(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The buckets and signs of one run of rows."""
         rng = np.random.default_rng([self._seed, number])
-        group = int(np.clip(self.size // 32, 1, 64))
-        starts = group * rng.permutation(-(-self.size // group))
-        buckets = (starts[:, None] + np.arange(group)).ravel()
-        buckets = (buckets[buckets < self.size] + rng.integers(self.size)) % self.size
-        return buckets, rng.integers(0, 2, self.size) * 2.0 - 1
+        return rng.permutation(self.size), rng.integers(0, 2, self.size) * 2.0 - 1
 
     def add(self, backend: Backend, S: Array, blocks: Blocks) -> Array:
         number, dtype = -1, backend.dtype_of(S)
