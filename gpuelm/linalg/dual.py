@@ -9,7 +9,9 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 import numpy as np
 
 from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Backend
 from gpuelm.linalg.cholesky import Factor, checked_squares, diagonal_of, rounding_floor, shrinkage
+from gpuelm.linalg.operators import SWEEP_FLOPS
 from gpuelm.linalg.problem import Probe, Problem, Solution
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
@@ -26,9 +28,9 @@ _SAFE_RIDGE = 64  # times the rounding floor
 
 
 class _Kernel:
-    """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem."""
+    """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem. The probe's are its `rows`."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, probe: Probe) -> None:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
         problem.progress.stage("Kernel matrix", shape.n_rows)
         self.block = problem.gather()
@@ -38,14 +40,16 @@ class _Kernel:
         )[:-1]
         if (self.factors < 1).any():
             self.block[:, : shape.n_columns] *= backend.upload(self.factors, shape.dtype)
+        self.rows = _move_to_end(backend, self.block, probe.positions)
         self.matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
         backend.syrk(self.block[:, : shape.n_unknowns], self.matrix, outer=True)
         problem.progress.advance(shape.n_rows)
         self.floor = rounding_floor(diagonal_of(backend, self.matrix), shape.dtype)
         self.sides = backend.to_host(self.block[:, shape.n_columns :]).T.astype(np.float64)
+        self.targets = self.sides[1:, self.rows].T
 
-    def border(self, solved: np.ndarray, diagonal: np.ndarray, rows: np.ndarray) -> tuple:
-        """Return ``M y``, the intercepts and the leave-one-out residuals of some rows.
+    def border(self, solved: np.ndarray, diagonal: np.ndarray) -> tuple:
+        """Return ``M y``, the intercepts and the leave-one-out residuals of the probe's rows.
 
         `solved` is S times the right-hand sides, and `diagonal` holds S's entries for those rows.
         """
@@ -54,24 +58,46 @@ class _Kernel:
             norm = solved[0] @ self.sides[0]
             intercept = (dual @ self.sides[0] / norm)[:, None]
             dual, whole = dual - intercept * solved[0], diagonal
-            diagonal = whole - solved[0, rows] ** 2 / norm
+            diagonal = whole - solved[0, self.rows] ** 2 / norm
             diagonal = np.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # a lone row
-        return dual, intercept, (dual[:, rows] / diagonal).T
+        return dual, intercept, (dual[:, self.rows] / diagonal).T
 
     def coef(self, dual: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         backend, shape = self.backend, self.shape
-        coef = backend.to_host(backend.upload(dual, shape.dtype) @ self.block)
-        return np.hstack([coef[:, : shape.n_columns] * self.factors, intercept])
+        weights = backend.upload(dual, shape.dtype)
+        parts = backend.split(
+            lambda start, stop: backend.to_host(weights @ self.block[:, start:stop]),
+            shape.n_columns,
+            backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width),
+        )
+        return np.hstack([np.hstack(parts) * self.factors, intercept])
+
+
+def _move_to_end(backend: Backend, block: Array, rows: np.ndarray) -> np.ndarray:
+    """Put a few rows last, where their leave-one-out errors cost least. Return their positions."""
+    n_rows, width = block.shape
+    if 2 * len(rows) > n_rows:
+        return rows
+    order = backend.upload(np.concatenate([np.delete(np.arange(n_rows), rows), rows]))
+    workers = backend.workers(SWEEP_FLOPS * n_rows * width)
+    step = max(16, min(backend.block_bytes // (32 * n_rows), n_rows // workers))
+
+    def task(start: int, stop: int) -> None:
+        for first in range(start, stop, step):
+            columns = slice(first, min(first + step, stop))
+            block[:, columns] = backend.xp.take(block[:, columns], order, axis=0)
+
+    backend.split(task, width, workers)
+    return np.arange(n_rows - len(rows), n_rows)
 
 
 def solve_dual(problem: Problem, alpha: float | None) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N² L + O(N³)`` operations."""
-    kernel, shape = _Kernel(problem), problem.shape
+    shape = problem.shape
+    probe = problem.probe(SELECTION_ROWS if alpha is None else calibration_rows(shape.n_rows))
+    kernel = _Kernel(problem, probe)
     problem.progress.stage("Solving")
-    if alpha is None:
-        return _by_eigenvectors(kernel, None, problem.probe(SELECTION_ROWS))
-    probe = problem.probe(calibration_rows(shape.n_rows))
-    if shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor):
+    if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
         return _by_eigenvectors(kernel, alpha, probe)
     return _by_cholesky(kernel, alpha, probe)
 
@@ -82,9 +108,8 @@ def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
     least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
     factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), least, shape.dtype)
     solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
-    diagonal = _inverse_diagonal(factor, probe.positions)
-    dual, intercept, residuals = kernel.border(solved, diagonal, probe.positions)
-    outputs = held_out(probe, kernel.sides[1:, probe.positions].T, residuals)
+    dual, intercept, residuals = kernel.border(solved, _inverse_diagonal(factor, kernel.rows))
+    outputs = held_out(probe, kernel.targets, residuals)
     # Errors E in the kernel matrix move the fitted values by E times the dual coefficients.
     floor = np.where(factor.ridge > alpha, factor.ridge, kernel.floor)
     moved = np.mean(dual**2 @ (floor**2 * np.maximum(1, np.median(floor) / max(alpha, 1e-30))))
@@ -106,17 +131,16 @@ def _inverse_diagonal(factor: Factor, rows: np.ndarray) -> np.ndarray:
 
 
 def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: Probe) -> Solution:
-    backend, rows = kernel.backend, probe.positions
+    backend, targets = kernel.backend, kernel.targets
     values, vectors = (
         backend.to_host(array) for array in backend.eigh(backend.cast(kernel.matrix, "float64"))
     )
     floor = max(np.median(kernel.floor), -2 * values[0], 2 * np.finfo(float).eps * values[-1])
     values = np.maximum(values, 0)
-    projected, squares = kernel.sides @ vectors, vectors[rows] ** 2
-    targets = kernel.sides[1:, rows].T
+    projected, squares = kernel.sides @ vectors, vectors[kernel.rows] ** 2
 
     def at(gains: np.ndarray) -> tuple:
-        return kernel.border((projected * gains) @ vectors.T, squares @ gains, rows)
+        return kernel.border((projected * gains) @ vectors.T, squares @ gains)
 
     if alpha is not None:
         visible = values + alpha > 4 * floor
