@@ -4,7 +4,9 @@ The map is piecewise linear, strictly increasing, shared by all classes, and kee
 changes no decision of the least-squares model, only the confidence in it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
@@ -27,14 +29,17 @@ class Calibration:
     def logits(self, outputs: np.ndarray) -> np.ndarray:
         total = np.zeros_like(outputs)
         for slope, piece in zip(self.slopes, _pieces(outputs, self.knots), strict=True):
-            total += slope * piece
+            piece *= slope
+            total += piece
         return total
 
 
-def _pieces(outputs: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
+def _pieces(outputs: np.ndarray, knots: np.ndarray) -> Iterator[np.ndarray]:
     """How much of the way from 0 to each output lies between each pair of knots."""
-    bounds = zip([-np.inf, *knots], [*knots, np.inf], strict=True)
-    return [outputs.clip(low, high) - min(max(0, low), high) for low, high in bounds]
+    for low, high in pairwise([-np.inf, *knots.tolist(), np.inf]):
+        piece = outputs.clip(low, high)
+        piece -= min(max(0, low), high)
+        yield piece
 
 
 def log_probabilities(logits: np.ndarray, exclusive: bool) -> np.ndarray:
@@ -54,7 +59,7 @@ def fit_calibration(held_out: HeldOut, multilabel: bool) -> Calibration:
     # As if one more row had gone each way, so that a perfect record does not mean certainty.
     doubt = 1 / (weight.sum() + 2)
     truth = (held_out.targets.T > 0) * (1 - 2 * doubt) + 2 * doubt / (n_outputs if exclusive else 2)
-    pieces = np.stack(_pieces(np.ascontiguousarray(held_out.outputs.T), _KNOTS))
+    pieces = np.stack([*_pieces(np.ascontiguousarray(held_out.outputs.T), _KNOTS)])
 
     differences = np.diff(np.eye(len(start)), axis=0)
     prior = _SMOOTHNESS * differences.T @ differences + _PULL * np.eye(len(start))

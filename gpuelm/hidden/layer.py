@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache
-from gpuelm.backend.cpu import CPU
 from gpuelm.backend.nodes import Array, Nodes
 from gpuelm.backend.portable import Backend
 from gpuelm.hidden.scaling import Scaler
@@ -93,7 +92,7 @@ class FeatureMap:
         X = backend.cast(backend.upload(X.toarray()) if scipy.sparse.issparse(X) else X, "float64")
         z = X - self._center
         z /= self._scale
-        Z = backend.cast(self._scaler.clip(z, np if backend is CPU else backend.xp), self.dtype)
+        Z = backend.cast(self._scaler.clip(z, backend.xp), self.dtype)
         return Z, None if not self._direct_links else z if self._scaler.kind else X
 
     def _is_sparse(self, X: Any) -> bool:
@@ -160,7 +159,7 @@ class FeatureMap:
             parts = [
                 backend.predict(Z, *pair) for pair in zip(self._nodes, readout.groups, strict=True)
             ]
-        total = backend.zeros((X.shape[0], readout.intercept.shape[0])) + readout.intercept
+        total = readout.intercept
         for part in parts:
-            total += backend.cast(part, "float64") * readout.unit
+            total = total + backend.cast(part, "float64") * readout.unit
         return total if links is None else total + links @ readout.links

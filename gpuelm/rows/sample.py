@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gpuelm.rows.source import Rows, stack
 from gpuelm.rows.targets import Coding
@@ -65,13 +66,34 @@ class Sample:
 
 def merge_samples(samples: list[Sample], size: int) -> Sample:
     """The sample of at most `size` rows of all that the given ones were drawn from."""
-    joined = Sample(
-        stack([sample.X for sample in samples]),
-        None if samples[0].y is None else stack([sample.y for sample in samples]),
-        *(stack([getattr(s, name) for s in samples]) for name in ("weight", "numbers", "priority")),
+    weight, numbers, priority = (
+        np.concatenate([getattr(sample, name) for sample in samples])
+        for name in ("weight", "numbers", "priority")
     )
-    order = np.argsort(-joined.priority, kind="stable")
+    order = np.argsort(-priority, kind="stable")
     # A row whose weight is lost in the rounding of the others' tells nothing.
-    order = order[joined.weight[order] > 1e-24 * joined.weight.max(initial=0)]
-    left_out = [*joined.priority[order[size : size + 1]], *(s.threshold for s in samples)]
-    return replace(joined.take(order[:size]), threshold=float(max(left_out)))
+    order = order[weight[order] > 1e-24 * weight.max(initial=0)]
+    left_out = [*priority[order[size : size + 1]], *(sample.threshold for sample in samples)]
+    order = order[:size]
+    return Sample(
+        _take_across([sample.X for sample in samples], order),
+        None if samples[0].y is None else stack([sample.y for sample in samples])[order],
+        weight[order],
+        numbers[order],
+        priority[order],
+        float(max(left_out)),
+    )
+
+
+def _take_across(parts: list[Any], order: np.ndarray) -> Any:
+    """``stack(parts)[order]``, without the stack's copy of dense rows."""
+    if any(map(scipy.sparse.issparse, parts)):
+        return stack(parts)[order]
+    out = np.empty((len(order), parts[0].shape[1]), np.result_type(*{part.dtype for part in parts}))
+    places = np.full(sum(map(len, parts)), -1)
+    places[order] = np.arange(len(order))
+    for part in parts:
+        place, places = np.split(places, [len(part)])
+        kept = place >= 0
+        out[place[kept]] = part if kept.all() else part[kept]
+    return out

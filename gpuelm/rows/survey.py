@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import chain
 
 import numpy as np
 import scipy.sparse
@@ -118,11 +119,11 @@ def _candidates(batch: Batch, rows: Rows, seed: int, size: int, bar: float) -> S
     """The rows of a batch that may enter a sample whose threshold has reached `bar`."""
     numbers = rows.n_before + batch.start + np.arange(batch.n_rows)
     priority = priorities(numbers, batch.weight, seed)
-    if batch.n_rows > size:
-        bar = max(bar, np.partition(priority, -size - 1)[-size - 1])
+    if np.count_nonzero(priority > bar) > size:
+        bar = np.partition(priority, -size - 1)[-size - 1]
     chosen = np.flatnonzero(priority > bar)
     if rows.home is CPU:
-        X = batch.X[chosen]
+        X = batch.X if len(chosen) == batch.n_rows else batch.X[chosen]
     else:
         X = rows.home.to_host(rows.home.xp.take(batch.X, rows.home.upload(chosen), axis=0))
     y = None if batch.y is None else batch.y[chosen]
@@ -137,7 +138,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> 
     if scipy.sparse.issparse(rows.X):
         step = max(step, 4096)  # each batch costs a pass over the columns
 
-    def task(start: int, stop: int) -> Survey:
+    def task(start: int, stop: int) -> tuple[Columns, float, list[Sample]]:
         columns, samples, target_size, bar = None, [], 0.0, 0.0
         for batch in rows.batches(start, stop, step):
             if scipy.sparse.issparse(batch.X):
@@ -153,11 +154,13 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> 
                 samples = [merge_samples(samples, size)]
                 bar = samples[0].threshold
         assert columns is not None
-        return Survey(columns, target_size, merge_samples(samples, size))
+        return columns, target_size, samples
 
     with home.active():
         parts = home.split(task, rows.n_rows, min(home.workers(), 4, 1 + rows.n_rows // (8 * step)))
-    return reduce(partial(Survey.merge, size=size), parts)
+    columns, target_sizes, samples = zip(*parts, strict=True)
+    sample = merge_samples([*chain.from_iterable(samples)], size)
+    return Survey(reduce(Columns.merge, columns), max(target_sizes), sample)
 
 
 def survey(source: Source, seed: int, size: int, names: np.ndarray | None = None) -> Survey:
