@@ -8,7 +8,7 @@ import math
 
 from gpuelm.backend.memory import Budget
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.operators import can_store
+from gpuelm.linalg.operators import kept_rows
 from gpuelm.linalg.preconditioned import expected_steps
 from gpuelm.linalg.problem import Options, Shape
 from gpuelm.linalg.selection import SELECTION_ROWS, calibration_rows
@@ -47,9 +47,9 @@ def sketch_cost(
 ) -> float:
     width, K, wide = shape.width, shape.n_targets, shape.itemsize / 4
     entries, read = shape.n_rows * width, 4 * backend.flops_per_byte
-    stored = can_store(shape, budget.less(sketch_solver_bytes(shape, size)))
+    kept = kept_rows(shape, budget.less(sketch_solver_bytes(shape, size))) / shape.n_rows
     products = min(read * (0.9 + 0.6 * K), 3 * read + 4 * K)
-    one_pass = (entries + width**2) * products + (0 if stored else entries * entry_flops)
+    one_pass = (entries + width**2) * products + (1 - kept) * entries * entry_flops
     passes = 1 + expected_steps(shape, size, options.tol)
     if options.alpha and shape.dtype == "float32":
         # A ridge below the factor's rounding floor, for nodes of variance 0.1, slows each step.
@@ -57,7 +57,7 @@ def sketch_cost(
         passes *= 1 + 0.5 * math.log10(max(1, floor / options.alpha))
     solve = passes * (one_pass + _STEP_OVERHEAD) + _CHOLESKY / 2 * width**3
     solves = 1 if options.alpha is not None else 1 + 0.7 * (_RIDGES_TRIED - 1)
-    first_pass = entries * (entry_flops + read * (3 + stored))
+    first_pass = entries * (entry_flops + read * (3 + kept))
     return wide * (
         first_pass + min(size, shape.n_rows) * width * (width + 8 * read) + solves * solve
     )

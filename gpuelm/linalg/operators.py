@@ -66,38 +66,48 @@ class Hashing:
         return S
 
 
-def stored_bytes(shape: Shape) -> int:
-    return shape.n_rows * shape.width * shape.itemsize
+def kept_rows(shape: Shape, budget: Budget) -> int:
+    """How many rows to keep between passes: all if they fit, and a part if it is worth having."""
+    row = shape.width * shape.itemsize
+    if shape.n_rows * row <= min(budget.cache, 0.9 * budget.limit):
+        return shape.n_rows
+    fitting = int(min(budget.cache, 0.75 * budget.limit) // row)  # the others are made beside them
+    return fitting if 3 * fitting >= shape.n_rows else 0
 
 
 class BlockOperator(Operator):
-    """A problem's blocks, kept from the first pass if they fit beside `reserved` bytes."""
+    """A problem's blocks. The first are kept from pass to pass, beside `reserved` bytes."""
 
     def __init__(self, problem: Problem, reserved: float) -> None:
         self.backend, self.shape, self.progress = problem.backend, problem.shape, problem.progress
         self._problem = problem
         budget = problem.budget.less(reserved)
-        self.kept_bytes = stored_bytes(self.shape) if can_store(self.shape, budget) else 0
+        self._n_kept = kept_rows(self.shape, budget)
+        self.kept_bytes = self._n_kept * self.shape.width * self.shape.itemsize
         self.spare = budget.limit - self.kept_bytes
-        self._stored: Array | None = None
+        self._kept: Array | None = None
 
     def _scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
         """Run `task` on each worker's blocks. A worker holds `held` bytes meanwhile."""
-        shape, problem, stored = self.shape, self._problem, self._stored
-        flops = shape.width * (4 * n_vectors + SWEEP_FLOPS * (1 if stored is not None else 3))
+        shape, problem, n_kept = self.shape, self._problem, self._n_kept
+        kept, n_others = self._kept, shape.n_rows - n_kept
+        if first_pass := kept is None:
+            kept = self.backend.empty((n_kept, shape.width), shape.dtype)
+        flops = shape.width * (4 * n_vectors + SWEEP_FLOPS * (3 if first_pass or n_others else 1))
         workers, size = problem.plan(flops, held, self.spare + held)
-        out = None
-        if self.kept_bytes and stored is None:
-            out = self.backend.empty((shape.n_rows, shape.width), shape.dtype)
 
-        def work(start: int, stop: int) -> T:
-            if stored is None:
-                return task(problem.blocks(start, stop, size, out))
-            return task(iter([(start, stored[start:stop, :])]))
+        def share(start: int, stop: int) -> Blocks:
+            """The same part of the kept rows as of the others, so that workers finish together."""
+            first, last = (row * n_kept // shape.n_rows for row in (start, stop))
+            if first < last and first_pass:
+                yield from problem.blocks(first, last, size, kept)
+            elif first < last:
+                yield first, kept[first:last, :]
+            if start - first < stop - last:
+                yield from problem.blocks(n_kept + start - first, n_kept + stop - last, size)
 
-        results = self.backend.split(work, shape.n_rows, workers)
-        if out is not None:
-            self._stored = out
+        results = self.backend.split(lambda *rows: task(share(*rows)), shape.n_rows, workers)
+        self._kept = kept
         return results
 
     def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
@@ -117,8 +127,14 @@ class BlockOperator(Operator):
     def product(self, V: Array) -> Array:
         """``V @ B.T``, in the problem's dtype."""
         V = self.backend.cast(V, self.shape.dtype)
-        parts = self._scan(lambda blocks: [block @ V.T for _, block in blocks], V.shape[0])
-        return self.backend.xp.concat([piece for part in parts for piece in part], axis=0).T
+        out = self.backend.empty((self.shape.n_rows, V.shape[0]), self.shape.dtype)
+
+        def task(blocks: Blocks) -> None:
+            for first, block in blocks:
+                out[first : first + block.shape[0], :] = block @ V.T
+
+        self._scan(task, V.shape[0])
+        return out.T
 
     def sketch(self, hashing: Hashing) -> Array:
         backend, shape = self.backend, self.shape
@@ -134,8 +150,3 @@ class BlockOperator(Operator):
 
         self.progress.stage("Sketch", shape.n_rows)
         return reduce(iadd, self._scan(task, 1, hashing.size * shape.width * shape.itemsize))
-
-
-def can_store(shape: Shape, budget: Budget) -> bool:
-    """Whether all the blocks fit, with room left to make them in."""
-    return stored_bytes(shape) <= min(budget.cache, 0.9 * budget.limit)
