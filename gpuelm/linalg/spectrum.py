@@ -40,22 +40,24 @@ class Spectrum:
         n, dtype = shape.n_columns, shape.dtype
         vectors, means = backend.cast(self.vectors, dtype), backend.upload(self.means, dtype)
         filters, moments = backend.upload(gains, dtype), backend.upload(self.moments, dtype)
-        per_pass = max(1, min(shape.n_targets, n // len(gains)))  # bounds the size of `fitted`
+        per_pass = max(1, min(shape.n_targets, n // len(gains)))  # bounds the size of `errors`
 
         def measure(block: Array) -> np.ndarray:
             root = block[:, n : n + 1]
             centred = block - root * means
             Z = centred[:, :n] @ vectors
-            squares = backend.zeros((block.shape[0], len(gains)))
+            targets = backend.contiguous(centred[:, n + 1 :].T)
+            squares = backend.zeros((len(gains), block.shape[0]))
             for k in range(0, shape.n_targets, per_pass):
                 stop = min(k + per_pass, shape.n_targets)
                 weights = xp.reshape(moments[k:stop, None, :] * filters, (-1, Z.shape[1]))
-                fitted = xp.reshape(Z @ weights.T, (-1, stop - k, len(gains)))
-                fitted -= centred[:, n + 1 + k : n + 1 + stop, None]
-                squares += xp.sum(backend.cast(fitted, "float64") ** 2, axis=1)
+                errors = xp.reshape(weights @ Z.T, (stop - k, len(gains), -1))
+                errors -= targets[k:stop, None, :]
+                errors *= errors
+                squares += xp.sum(errors, axis=0)
             Z *= Z
             leverage = Z @ filters.T + root**2 * (shape.intercept / self.weight)
-            return backend.to_host(xp.stack([squares, backend.cast(leverage, "float64")]))
+            return backend.to_host(xp.stack([squares.T, backend.cast(leverage, "float64")]))
 
         spare = probe.problem.budget.limit - 3 * 8 * n * len(self.values)
         squares, leverage = np.concatenate(probe.problem.map_blocks(measure, spare, 5), axis=1)
