@@ -166,7 +166,8 @@ OPERATIONS = {
 def time_operation(name, backend, sizes, timed, record, **options):
     """Time an operation, or the ceiling of that name."""
     builder, ceiling = OPERATIONS.get(name) or (CEILINGS[name], name)
-    with backend.active() if name in CEILINGS else backend.exclusive():  # as a fit runs them
+    # As a fit runs them: growth leaves BLAS its threads, and the solvers spread their own work.
+    with backend.active() if name in (*CEILINGS, "greville-step") else backend.exclusive():
         function, work = builder(backend, sizes)
         function()
         timed(function, **options)

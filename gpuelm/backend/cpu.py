@@ -108,5 +108,8 @@ class CpuBackend(Backend):
     def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
         return cpu_products.sweep(A, V, U, scale, mask)
 
+    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
+        return cpu_products.greville_update(q, residual, leverage)
+
 
 CPU = CpuBackend()

@@ -108,3 +108,17 @@ def _sweep_matrix(
         if mask is not None:
             u *= mask[:, start : start + step]
         total += multiply(tile.T, u.T, part.T).T
+
+
+def greville_update(q: np.ndarray, residual: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+    """``Backend.greville_update``, with no temporary of the residual's size."""
+    t, n_rows = residual @ q, len(leverage)
+    step = max(1, _SWEEP_BYTES // 4 // q.nbytes)
+    for start in range(0, len(t), step):
+        residual[start : start + step] -= t[start : start + step, None] * q
+    leverage += np.square(q[:n_rows])
+    squares = np.einsum("ij,ij->j", residual[:, :n_rows], residual[:, :n_rows], dtype=np.float64)
+    slack = np.subtract(1, leverage, dtype=np.float64)
+    slack.clip(np.finfo(q.dtype).eps, np.inf, out=slack)
+    slack *= slack
+    return np.array([*t, squares.sum(), np.divide(squares, slack, out=slack).sum()], np.float64)

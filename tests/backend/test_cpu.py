@@ -77,3 +77,18 @@ def test_features_and_predictions(dtype, draw, activation, n_nodes):
     assert np.getbufsize() == buffer_size
     for weights in coef, coef[:1]:
         assert_close(CPU.predict(Z, loaded, weights), H @ weights.T, dtype)
+
+
+@pytest.mark.parametrize(("n_outputs", "n_rows"), [(1, 50), (5, 30_000)])
+def test_greville_update(dtype, draw, n_outputs, n_rows):
+    q, residual = draw(n_rows + 3), draw(n_outputs, n_rows + 3)
+    q /= np.linalg.norm(q)
+    leverage = np.abs(draw(n_rows)) / 8
+    t = residual.astype(float) @ q
+    rest, raised = residual - np.outer(t, q), leverage + q[:-3].astype(float) ** 2
+    sums = CPU.greville_update(q, residual, leverage)
+    assert_close(residual, rest, dtype)
+    assert_close(leverage, raised, dtype)
+    assert_close(sums[:-2], t, dtype)
+    squares = rest[:, :-3] ** 2
+    assert_close(sums[-2:], [squares.sum(), (squares / (1 - raised) ** 2).sum()], dtype)
