@@ -19,7 +19,8 @@ _SIZES = (2, 3, 4, 6, 8, 12, 16)  # sketch rows for each column
 _CHOLESKY, _EIGH = 0.9, 16.0  # times L³, in float64
 _SYRK_OVERHEAD = 200  # for each entry: packing, and the blocks on the diagonal
 _RIDGES_TRIED = 3.5
-_STEP_OVERHEAD = 3e8
+_LEVERAGE_FLOPS = 400  # for each entry of the probe, where leverages are estimated
+_STEP_OVERHEAD = 2e8
 
 
 def sketch_solver_bytes(shape: Shape, size: int) -> int:
@@ -48,19 +49,23 @@ def sketch_cost(
     width, K, wide = shape.width, shape.n_targets, shape.itemsize / 4
     entries, read = shape.n_rows * width, 4 * backend.flops_per_byte
     kept = kept_rows(shape, budget.less(sketch_solver_bytes(shape, size))) / shape.n_rows
-    products = min(read * (0.9 + 0.6 * K), 3 * read + 4 * K)
+    products = min(read * (0.9 + 0.6 * K), 2 * read + 4 * K)
     one_pass = (entries + width**2) * products + (1 - kept) * entries * entry_flops
     passes = 1 + expected_steps(shape, size, options.tol)
     if options.alpha and shape.dtype == "float32":
         # A ridge below the factor's rounding floor, for nodes of variance 0.1, slows each step.
         floor = 0.15 * shape.eps * math.sqrt(width) * shape.n_rows
         passes *= 1 + 0.5 * math.log10(max(1, floor / options.alpha))
-    solve = passes * (one_pass + _STEP_OVERHEAD) + _CHOLESKY / 2 * width**3
-    solves = 1 if options.alpha is not None else 1 + 0.7 * (_RIDGES_TRIED - 1)
-    first_pass = entries * (entry_flops + read * (3 + kept))
-    return wide * (
-        first_pass + min(size, shape.n_rows) * width * (width + 8 * read) + solves * solve
+    probed, ridges = calibration_rows(shape.n_rows), 1.0
+    if options.alpha is None:  # each later ridge starts from the solution before it
+        probed, ridges, passes = SELECTION_ROWS, _RIDGES_TRIED, 1.7 * passes
+    leverage = 1.3 * width if size >= shape.n_rows else _LEVERAGE_FLOPS
+    one_ridge = _CHOLESKY / 2 * width**3 + min(probed, shape.n_rows) * width * (
+        entry_flops + leverage
     )
+    first_pass = entries * (entry_flops + read * (2 + kept))
+    gram = min(size, shape.n_rows) * width * (width + 8 * read)
+    return wide * (first_pass + gram + ridges * one_ridge + passes * (one_pass + _STEP_OVERHEAD))
 
 
 def sketch_size(

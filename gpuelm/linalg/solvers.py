@@ -12,6 +12,9 @@ from gpuelm.linalg.problem import Options, Problem, Shape, Solution
 from gpuelm.linalg.sketch import solve_sketch
 from gpuelm.linalg.svd import solve_svd, svd_bytes
 
+# With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
+_ROWS_PER_COLUMN = 4
+
 
 @dataclass(frozen=True)
 class Solver:
@@ -38,8 +41,10 @@ def choose_solver(
         return "direct"
     if direct_bytes(shape, options) > budget.limit:
         return "sketch"
+    if options.alpha is None and shape.n_rows < _ROWS_PER_COLUMN * shape.width:
+        return "direct"
     size = sketch_size(shape, options, backend, budget)
     sketch = sketch_cost(shape, options, backend, budget, entry_flops, size)
     # The direct solver is exact, so it keeps the close calls.
-    faster = size < shape.n_rows and sketch < 0.87 * direct_cost(shape, options, entry_flops)
+    faster = size < shape.n_rows and sketch < 0.9 * direct_cost(shape, options, entry_flops)
     return "sketch" if faster else "direct"

@@ -15,6 +15,8 @@ from gpuelm.linalg.solvers import choose_solver
         (200_000, 1000, 200, 0.1, "direct"),
         (200_000, 100, 1, 0.1, "direct"),
         (3000, 4000, 1, 0.1, "direct"),
+        (12_000, 4000, 1, None, "direct"),
+        (20_000, 4000, 10, None, "sketch"),
     ],
 )
 def test_clear_cases(n_rows, n_columns, n_targets, alpha, expected):
