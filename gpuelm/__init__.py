@@ -6,7 +6,8 @@ from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
-from gpuelm.files import ModelFileError, load
+from gpuelm.files.errors import ModelFileError
+from gpuelm.files.storage import load
 
 __version__ = "0.1.0"
 

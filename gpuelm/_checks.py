@@ -48,15 +48,18 @@ def check_number(
     raise ValueError(f"{name} must be {_listing([*map(repr, other), wanted])}, not {value!r}.")
 
 
-def make_generator(random_state: Any) -> np.random.Generator:
-    """A generator of our own. A given one, or NumPy's global state for None, supplies its seed."""
+def draw_seed(random_state: Any) -> int:
+    """A seed of our own. A given generator, or NumPy's global state for None, is advanced."""
+    entropy: Any
     if isinstance(random_state, np.random.Generator):
-        return np.random.default_rng(random_state.integers(2**63))
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(check_random_state(random_state).randint(2**31, size=2))
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return np.random.default_rng(int(random_state))
-    raise ValueError(
-        "random_state must be None, an integer of at least 0, a RandomState or a Generator, "
-        f"not {random_state!r}."
-    )
+        entropy = random_state.integers(2**63)
+    elif random_state is None or isinstance(random_state, np.random.RandomState):
+        entropy = check_random_state(random_state).randint(2**31, size=2)
+    elif isinstance(random_state, Integral) and int(random_state) >= 0:
+        entropy = int(random_state)
+    else:
+        raise ValueError(
+            "random_state must be None, an integer of at least 0, a RandomState or a Generator, "
+            f"not {random_state!r}."
+        )
+    return int(np.random.default_rng(entropy).integers(2**62))

@@ -13,7 +13,7 @@ from gpuelm.backend.nodes import Nodes
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.estimators.calibration import Calibration
 from gpuelm.estimators.hidden_layer import FittedLayer
-from gpuelm.estimators.state import Model, State
+from gpuelm.estimators.state import Fitted, Model
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT
 
@@ -86,7 +86,7 @@ def to_onnx(model: Any) -> Any:
         onnx = import_module("onnx")
     except ImportError as error:
         raise ImportError(
-            "to_onnx needs the onnx package. Install it with: pip install 'gpuelm[onnx]'"
+            "to_onnx needs the onnx package. Install it with: pip install onnx"
         ) from error
 
     graph, schema = _Graph(onnx), state.schema
@@ -132,15 +132,12 @@ def _features(graph: _Graph, layer: Layer) -> tuple[list[str], str | None]:
 
 
 def _nodes(graph: _Graph, Z: str, nodes: Nodes, dtype: str) -> str:
-    weights, bias = nodes.weights, nodes.bias
     if nodes.activation != "rbf":
-        products = graph("Gemm", Z, weights.astype(dtype), bias.astype(dtype))
+        products = graph("Gemm", Z, nodes.weights.astype(dtype), nodes.bias.astype(dtype))
         return graph(_OPERATORS[nodes.activation], products)
-    # -‖z - c‖² / width² = [z, ‖z‖²] @ [2c; -1] / width² - ‖c‖² / width²
     inputs = graph.join([Z, graph("ReduceSumSquare", Z, axes=[1])])
-    matrix = np.vstack([2 * weights, -np.ones_like(bias)]) / bias**2
-    offset = -np.sum(weights**2, axis=0) / bias**2
-    exponent = graph("Gemm", inputs, matrix.astype(dtype), offset.astype(dtype))
+    matrix = nodes.exponent().astype(dtype)
+    exponent = graph("Gemm", inputs, matrix[:-1], matrix[-1])
     return graph("Exp", graph("Min", exponent, np.zeros((), dtype)))
 
 
@@ -179,7 +176,7 @@ def _logits(graph: _Graph, outputs: str, calibration: Calibration) -> str:
     return total
 
 
-def _classify(graph: _Graph, state: State) -> None:
+def _classify(graph: _Graph, state: Fitted) -> None:
     coding, labels = state.schema.coding, _labels(state.schema.coding.labels)
     assert isinstance(state.uncertainty, Calibration)
     outputs = _outputs(graph, state.model)

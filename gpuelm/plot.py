@@ -76,7 +76,7 @@ def _axes(ax: "Axes | None") -> "Axes":
         pyplot = import_module("matplotlib.pyplot")
     except ImportError as error:
         raise ImportError(
-            "gpuelm.plot needs matplotlib. Install it with: pip install 'gpuelm[plot]'"
+            "gpuelm.plot needs matplotlib. Install it with: pip install matplotlib"
         ) from error
     return pyplot.subplots(layout="constrained")[1]
 

@@ -175,5 +175,5 @@ def test_what_cannot_be_exported_is_refused(monkeypatch):
     with pytest.raises(ValueError, match="limit of 2 GB"):
         gpuelm.to_onnx(model)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"gpuelm\[onnx\]"):
+    with pytest.raises(ImportError, match=r"pip install onnx"):
         gpuelm.to_onnx(model)

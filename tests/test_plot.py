@@ -86,5 +86,5 @@ def test_errors_say_what_to_do(monkeypatch):
     with pytest.raises(ValueError, match="alpha='auto'"):
         gpuelm.plot.selection(ELMRegressor(**SMALL, alpha=1.0).fit(X, y))
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match=r"gpuelm\[plot\]"):
+    with pytest.raises(ImportError, match=r"pip install matplotlib"):
         gpuelm.plot.selection(model)

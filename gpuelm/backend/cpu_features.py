@@ -29,9 +29,7 @@ class AffineNodes:
 
 def load(nodes: Nodes, dtype: str) -> AffineNodes:
     if nodes.activation == "rbf":
-        minus_one = -np.ones_like(nodes.bias)
-        rows = [2 * nodes.weights, minus_one, -np.sum(nodes.weights**2, axis=0)]
-        matrix = np.vstack(rows) / nodes.bias**2
+        matrix = nodes.exponent()
     else:
         matrix = np.vstack([nodes.weights, nodes.bias], dtype=dtype)
         if nodes.activation == "sigmoid":

@@ -91,6 +91,14 @@ def move(array: Array, source: Backend, target: Backend) -> Array:
     return target.upload(array)
 
 
+@dataclass(frozen=True)
+class Resources:
+    """The ``device`` and ``memory_limit`` parameters, which each process resolves for itself."""
+
+    device: str = "cpu"
+    memory_limit: int | None = None
+
+
 def check_device(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or like 'cuda:1', not {name!r}.")
@@ -106,14 +114,7 @@ def choose_backend(name: str, home: Backend, flops: float, *, warn: bool = True)
     if check_device(name) == "cuda" and home.name != "cpu":
         return home
     try:
-        count = cuda.device_count()
-        index = int(name[5:]) if ":" in name else cuda.current_device()
-        if index >= count:
-            raise ValueError(
-                f"device={name!r} does not exist: this machine has {count} GPU(s), numbered "
-                f"from 0. Use 'cuda', or an index below {count}."
-            )
-        return cuda.get_backend(index)
+        return cuda.get_backend(int(name[5:]) if ":" in name else cuda.current_device())
     except CudaUnavailableError as error:
         if name != "auto" and cuda_is_required():
             raise

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 # An array of whichever library the backend at hand computes with.
 Array: TypeAlias = Any
 
@@ -24,3 +26,8 @@ class Nodes:
     @property
     def size(self) -> int:
         return int(self.bias.shape[0])
+
+    def exponent(self) -> np.ndarray:
+        """For RBF nodes on the host: M such that they are ``exp([z, ‖z‖², 1] @ M)``."""
+        rows = [2 * self.weights, -np.ones_like(self.bias), -np.sum(self.weights**2, axis=0)]
+        return np.vstack(rows) / self.bias**2

@@ -78,7 +78,7 @@ class LayerEstimator(BaseEstimator):
         holds its statistics and some training rows, so that ``partial_fit`` can go on;
         ``training_state=False`` leaves those out.
         """
-        from gpuelm.files import save
+        from gpuelm.files.storage import save
 
         save(self, path, training_state)
 

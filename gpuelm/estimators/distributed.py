@@ -12,7 +12,7 @@ import numpy as np
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import to_numpy
 from gpuelm.backend.portable import Backend
-from gpuelm.estimators.inputs import check_rows, host_array, is_dask
+from gpuelm.estimators.inputs import check_row_count, check_rows, host_array, is_dask
 from gpuelm.rows.source import Rows
 from gpuelm.rows.targets import Coding
 
@@ -73,11 +73,7 @@ def _aligned(values: Any, name: str, counts: tuple[int, ...]) -> list[Any]:
     if not is_dask(values):
         values = dask.array.from_array(np.asarray(host_array(values)), chunks=-1, name=False)
     own = _row_counts(values)
-    if sum(own) != sum(counts):
-        raise ValueError(
-            f"Found inconsistent numbers of samples: X has {sum(counts)} rows, but {name} has "
-            f"{sum(own)}. Give one entry for each row."
-        )
+    check_row_count(name, sum(own), sum(counts))
     pieces, edges = _pieces(values), np.cumsum([0, *own])
     if own == counts:
         return pieces

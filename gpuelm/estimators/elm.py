@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuelm._checks import draw_seed
 from gpuelm.estimators.dataset import read_dataset
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
-from gpuelm.estimators.settings import read_seed, read_settings
+from gpuelm.estimators.settings import read_settings
 from gpuelm.estimators.streams.online import next_stream, when_resumable
 from gpuelm.estimators.streams.stream import fit_stream
 from gpuelm.estimators.training import train
@@ -62,7 +63,7 @@ class _ELM(Predictor):
         X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
         a memmap, an HDF5 or Zarr array, or a Dask collection. Weights multiply squared errors.
         """
-        settings = read_settings(self).seeded(read_seed(self))
+        settings = read_settings(self).seeded(draw_seed(self.random_state))
         limit = settings.resources.memory_limit
         dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuelm._checks import draw_seed
 from gpuelm.estimators.dataset import read_dataset
 from gpuelm.estimators.growth.settings import check_continuation, read_growth
 from gpuelm.estimators.growth.training import grow
 from gpuelm.estimators.inputs import is_dask
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
-from gpuelm.estimators.settings import read_seed
 
 
 class _GrowingELM(Predictor):
@@ -33,7 +33,7 @@ class _GrowingELM(Predictor):
         if earlier is not None:
             self._check_columns(X)
             check_continuation(settings, earlier, dataset.schema)
-        seed = read_seed(self) if earlier is None else earlier.seed
+        seed = draw_seed(self.random_state) if earlier is None else earlier.seed
         self._state = grow(source, dataset.schema, settings, seed, earlier)
         return self
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in
 
-from gpuelm._checks import check_number
+from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend, make_budget, to_numpy
 from gpuelm.backend.nodes import Array
@@ -16,13 +16,14 @@ from gpuelm.backend.portable import Backend
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.estimators.dataset import Schema, read_dataset
 from gpuelm.estimators.inputs import check_table, feature_names, is_dask
-from gpuelm.estimators.settings import read_dtype, read_layer, read_resources, read_seed
+from gpuelm.estimators.settings import read_dtype, read_layer, read_resources
+from gpuelm.estimators.sizing import less_layer
 from gpuelm.estimators.state import Model
-from gpuelm.estimators.training import less_layer
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.plan import make_layer
 from gpuelm.rows.source import Rows, Source
 from gpuelm.rows.survey import sample_size, survey
+from gpuelm.rows.targets import NO_TARGETS
 
 # Integer targets with more values than this are taken for quantities, not classes.
 _MOST_CLASSES = 100
@@ -110,7 +111,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""
         spec = read_layer(self, check_number("n_hidden", self.n_hidden, low=1, integer=True))
-        dtype, resources, seed = read_dtype(self), read_resources(self), read_seed(self)
+        dtype, resources = read_dtype(self), read_resources(self)
+        seed = draw_seed(self.random_state)
         if is_dask(X):
             raise ValueError(
                 "HiddenLayer is not fitted on a Dask collection. Fit it on a sample, or use the "
@@ -129,7 +131,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), names)
         dtype = table.output_dtype if dtype == "auto" else dtype
         layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, dtype)
-        schema = Schema(source.n_features, names, Rows.coding)
+        schema = Schema(source.n_features, names, NO_TARGETS)
         self._state = FittedLayer(schema, layer, backend.name)
         return self
 

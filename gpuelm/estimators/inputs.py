@@ -134,6 +134,14 @@ def _numeric(values: Any, name: str) -> Any:
     raise ValueError(f"{name} must hold numbers, and none may be missing.{cure}")
 
 
+def check_row_count(name: str, count: int, n_rows: int) -> None:
+    if count != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has "
+            f"{count}. Give one entry for each row."
+        )
+
+
 def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
     """Check the shapes and types of training data. The classes are not known yet."""
     table = check_table(X)
@@ -160,9 +168,6 @@ def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
                 f"sample_weight must have one dimension, not the shape {weight.shape}."
             )
     for name, values in ("y", y), ("sample_weight", weight):
-        if values is not None and values.shape[0] != n_rows:
-            raise ValueError(
-                f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has "
-                f"{values.shape[0]}. Give one entry for each row."
-            )
+        if values is not None:
+            check_row_count(name, values.shape[0], n_rows)
     return Rows(table.X, y, weight, coding, table.home.backend)

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuelm._checks import check_choice, check_number, make_generator
-from gpuelm.backend.devices import check_device
+from gpuelm._checks import check_choice, check_number
+from gpuelm.backend.devices import Resources, check_device
 from gpuelm.backend.nodes import ACTIVATIONS, Nodes
-from gpuelm.hidden.design import Resources
 from gpuelm.hidden.draw import INITS
-from gpuelm.hidden.features import given_nodes
-from gpuelm.hidden.plan import LayerSpec
 from gpuelm.hidden.scaling import SCALINGS
+from gpuelm.hidden.spec import LayerSpec, given_nodes
 from gpuelm.linalg.problem import Options
 from gpuelm.linalg.solvers import SOLVERS
 
@@ -64,10 +62,6 @@ def read_dtype(estimator: Any) -> str:
 
 def read_verbose(estimator: Any) -> bool | str:
     return check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
-
-
-def read_seed(estimator: Any) -> int:
-    return int(make_generator(estimator.random_state).integers(2**62))
 
 
 def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:

@@ -1,7 +1,7 @@
 """What a fit leaves behind: immutable, on the host, and swapped into the estimator whole."""
 
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -36,17 +36,6 @@ class Model:
         return self.cache.get(
             backend, lambda: self.layer.on(backend).load(self.coef, self.intercept)
         )
-
-
-class State(Protocol):
-    """A fitted estimator's one attribute. A stream works out the last two when they are read."""
-
-    @property
-    def schema(self) -> Schema: ...
-    @property
-    def model(self) -> Model: ...
-    @property
-    def uncertainty(self) -> Uncertainty: ...
 
 
 @dataclass(frozen=True, eq=False)

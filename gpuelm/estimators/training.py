@@ -13,37 +13,20 @@ from gpuelm.backend.memory import Budget, MemoryLimitError
 from gpuelm.backend.portable import Backend
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.settings import Settings
+from gpuelm.estimators.sizing import fit_flops, less_layer, problem_shape
 from gpuelm.estimators.state import Fitted, Model, fit_uncertainty
-from gpuelm.hidden.design import Design, Frame
-from gpuelm.hidden.plan import LayerSpec, make_layer
-from gpuelm.linalg.cholesky import PrecisionError
+from gpuelm.hidden.design import Design
+from gpuelm.hidden.frame import Frame
+from gpuelm.hidden.plan import make_layer
 from gpuelm.linalg.costs import ENTRY_FLOPS
 from gpuelm.linalg.problem import Options, Shape, Solution
+from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS, choose_solver
 from gpuelm.rows.source import Source
 from gpuelm.rows.survey import sample_size, survey
 
 # Below this many operations a fit takes a few hundredths of a second in float64.
 _WORTH_FLOAT32 = 5e9
-
-
-def problem_shape(source: Source, spec: LayerSpec, intercept: bool, dtype: str) -> Shape:
-    """The problem's size before the layer is made, which may still add direct links."""
-    n_columns = spec.n_hidden + bool(spec.direct_links) * source.n_features
-    return Shape(source.n_rows, n_columns, source.coding.n_outputs, intercept, dtype, source.local)
-
-
-def fit_flops(source: Source, n_hidden: int) -> float:
-    return float(source.n_rows) * n_hidden * (min(source.n_rows, n_hidden) + 2 * source.n_features)
-
-
-def less_layer(budget: Budget, n_features: int, n_hidden: int) -> Budget:
-    """What is left beside the nodes, their copy on the device, and a tenth for the sample."""
-    size = 24 * (n_features + 2) * n_hidden
-    budget.require(
-        size, f"A layer of {n_hidden:,} nodes on {n_features:,} inputs", "Use fewer nodes"
-    )
-    return budget.less(size + budget.limit // 10)
 
 
 def _first_dtype(settings: Settings, flops: float) -> str:

@@ -16,7 +16,7 @@ from gpuelm.files.growth import read_growth, write_growth
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
 from gpuelm.files.values import read_value, write_value
-from gpuelm.rows.source import Rows
+from gpuelm.rows.targets import NO_TARGETS
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
 _ESTIMATORS = ("ELMRegressor", "ELMClassifier", "HiddenLayer", *_GROWING)
@@ -64,7 +64,7 @@ def read_estimator(document: Any, device: str) -> Any:
     estimator = _construct(root, device)
     if isinstance(estimator, HiddenLayer):
         root.absent("targets", "solution", "uncertainty", "stream", "growth")
-        schema = network.read_schema(root, Rows.coding)
+        schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema.n_features)
         estimator._state = FittedLayer(schema, layer, network.read_device(root))
         output = root.choice("transform_output", (None, "default", "pandas", "polars"))

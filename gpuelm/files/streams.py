@@ -19,7 +19,7 @@ from gpuelm.files.network import Document, read_curve, write_curve
 from gpuelm.files.record import Record
 from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample
 from gpuelm.files.values import read_value, write_value
-from gpuelm.hidden.design import Frame
+from gpuelm.hidden.frame import Frame
 from gpuelm.rows.survey import Columns, Survey
 
 _PARAMETERS = (

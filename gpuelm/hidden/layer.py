@@ -10,6 +10,7 @@ from gpuelm._cache import Cache
 from gpuelm.backend.nodes import Array, Nodes
 from gpuelm.backend.portable import Backend
 from gpuelm.hidden.scaling import Scaler
+from gpuelm.linalg.rounding import safe_unit
 
 # Sparse rows with a larger share of entries are quicker to make dense, a block at a time.
 _DENSE_ENOUGH = 0.05
@@ -144,8 +145,7 @@ class FeatureMap:
 
     def load(self, coef: np.ndarray, intercept: np.ndarray) -> Readout:
         upload, on_nodes = self.backend.upload, coef[:, : self._n_nodes]
-        size = np.abs(on_nodes).max(initial=0)
-        unit = float(2.0 ** np.round(np.log2(size))) if size and not 1e-8 < size < 1e8 else 1.0
+        unit = safe_unit(np.abs(on_nodes).max(initial=0))
         groups = [upload(on_nodes[:, columns] / unit, self.dtype) for columns in self._columns]
         return Readout(groups, unit, upload(coef[:, self._n_nodes :].T), upload(intercept))
 

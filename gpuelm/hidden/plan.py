@@ -6,11 +6,10 @@ import numpy as np
 
 from gpuelm.backend.nodes import Nodes
 from gpuelm.hidden.draw import Drawer
-from gpuelm.hidden.features import check_width
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.scaling import Scaler, fit_scaler
+from gpuelm.hidden.scaling import fit_scaler
 from gpuelm.hidden.search import choose_drawer
-from gpuelm.hidden.spec import LayerSpec
+from gpuelm.hidden.spec import LayerSpec, check_width
 from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
@@ -19,20 +18,18 @@ from gpuelm.rows.targets import Coding
 class Plan:
     """All that is settled before the nodes are drawn. ``drawer.draw`` gives as many as wanted."""
 
-    scaler: Scaler
     drawer: Drawer
     direct_links: bool
 
     def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
         drawer = self.drawer
-        return Layer(self.scaler, groups, self.direct_links, dtype, drawer.init, drawer.gain)
+        return Layer(drawer.scaler, groups, self.direct_links, dtype, drawer.init, drawer.gain)
 
 
 def plan_layer(spec: LayerSpec, survey: Survey, coding: Coding, seed: int, memory: int) -> Plan:
     """Fit the scaling and settle every open choice, on the host, in about `memory` bytes."""
     scaler = fit_scaler(spec.scaling, survey)
-    drawer, direct_links = choose_drawer(spec, scaler, survey, coding, seed, memory)
-    return Plan(scaler, drawer, direct_links)
+    return Plan(*choose_drawer(spec, scaler, survey, coding, seed, memory))
 
 
 def make_layer(

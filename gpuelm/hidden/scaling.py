@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm.backend.nodes import Array, Nodes
+from gpuelm.linalg.rounding import power_of_two
 from gpuelm.rows.survey import Survey
 
 SCALINGS = ("robust", "standard", "minmax", None)
@@ -22,8 +23,8 @@ _TAIL = 0.01
 class Scaler:
     """``z = (x - center) / scale``, which "robust" then clips softly.
 
-    With no scaling, all columns share one scale, which keeps the geometry. That only brings the
-    inputs into float32's range: the nodes undo it (see ``adopt``), and direct links bypass it.
+    With no scaling, that only brings the inputs into float32's range: the nodes undo it (see
+    ``adopt``), and direct links bypass it. RBF nodes then need one scale for all columns.
     """
 
     kind: str | None
@@ -40,10 +41,14 @@ class Scaler:
             z /= xp.sqrt(bend)
         return z
 
+    def unclipped(self, X: Any) -> np.ndarray:
+        """``(x - center) / scale`` for a few rows on the host."""
+        X = X.toarray() if scipy.sparse.issparse(X) else X
+        return (np.asarray(X, np.float64) - self.center) / self.scale
+
     def transform(self, X: Any) -> np.ndarray:
         """What the nodes see of a few rows on the host."""
-        X = X.toarray() if scipy.sparse.issparse(X) else X
-        return self.clip((np.asarray(X, np.float64) - self.center) / self.scale)
+        return self.clip(self.unclipped(X))
 
     def adopt(self, nodes: Nodes) -> Nodes:
         """Restate nodes that act on the scaled inputs as users know them, to act on z."""
@@ -58,8 +63,7 @@ class Scaler:
 
 def unscaled(center: np.ndarray, spread: float) -> Scaler:
     """The scaler that changes nothing, for inputs about `center` with this spread."""
-    unit = 2.0 ** np.round(np.log2(spread)) if spread > 0 else 1.0
-    return Scaler(None, center, np.full(len(center), unit))
+    return Scaler(None, center, np.full(len(center), power_of_two(spread)))
 
 
 def _quantiles(X: Any) -> np.ndarray:

@@ -9,7 +9,6 @@ the paired errors show to be more than luck.
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.nodes import Nodes
@@ -17,7 +16,7 @@ from gpuelm.hidden.draw import Drawer, Examples, Sensitivity
 from gpuelm.hidden.pilot import PILOT_NODES, find_sensitivity, fit_pilot
 from gpuelm.hidden.scaling import Scaler, varying_columns
 from gpuelm.hidden.spec import LayerSpec
-from gpuelm.linalg.matrices import power_of_two
+from gpuelm.linalg.rounding import power_of_two
 from gpuelm.rows.survey import Survey
 from gpuelm.rows.targets import Coding
 
@@ -142,9 +141,8 @@ def _search(
     if not (open_gain or open_links or spec.init == "auto"):
         return choice
     if open_links or (choice.direct_links and len(reach) <= PILOT_NODES):
-        X = survey.sample.X[: len(examples)]
-        X = X.toarray() if scipy.sparse.issparse(X) else X
-        links = np.clip((X - scaler.center) / scaler.scale, -_LARGEST_LINK, _LARGEST_LINK)
+        links = scaler.unclipped(survey.sample.X[: len(examples)])
+        links = links.clip(-_LARGEST_LINK, _LARGEST_LINK)
     # A model with several times the pilots' nodes and rows resolves finer detail than they do.
     larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
     boost = 1.0 if spec.init == "uniform" or larger < 2 else 1.5 if larger < 3.5 else 2.0

@@ -6,47 +6,11 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-
-
-class PrecisionError(OverflowError, ValueError):
-    """Sums of squares do not fit the dtype."""
-
-
-def checked_squares(squares: np.ndarray) -> np.ndarray:
-    """Return sums of squares in float64, unless one has overflowed."""
-    if not np.isfinite(squares).all():
-        raise PrecisionError(
-            "The squares of the matrix's entries overflow. Scale the data (the estimators do "
-            "with scaling='robust'), or compute in float64."
-        )
-    return squares.astype(np.float64)
+from gpuelm.linalg.rounding import checked_squares
 
 
 def diagonal_of(backend: Backend, gram: Array) -> np.ndarray:
     return checked_squares(backend.to_host(backend.xp.linalg.diagonal(gram)))
-
-
-def rounding_floor(diagonal: np.ndarray, dtype: str, ones: float = np.inf) -> np.ndarray:
-    """For each column, the ridge that outweighs the rounding errors of a Gram matrix.
-
-    Entry (i, j) is off by about ``eps * sqrt(G_ii G_jj)``, and an n×n matrix of such independent
-    errors has a norm about sqrt(n) times that. No column's floor is far below the typical one's,
-    since the columns were rounded at a common scale before they were centred. But that must not
-    penalise the intercept, whose column has the sum of squares `ones`.
-    """
-    typical = np.median(diagonal) or diagonal.max(initial=0) or 1.0
-    scale = np.maximum(diagonal, min(1e-3 * typical, ones))
-    return 0.5 * float(np.finfo(dtype).eps) * np.sqrt(len(diagonal) + 16) * scale
-
-
-def shrinkage(squares: np.ndarray) -> np.ndarray:
-    """Factors for columns with these sums of squares, the last being the column of ones.
-
-    A column over a thousand times the usual size, such as an unscaled direct link, would drown the
-    others in a decomposition. Shrunk to that size, its penalty is still a millionth of theirs.
-    """
-    cap = 1e6 * max(np.median(squares), squares[-1], 1e-300)
-    return np.sqrt(cap / np.maximum(squares, cap))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor, shrinkage
+from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import gather_gram, gram_bytes
 from gpuelm.linalg.problem import HeldOut, Options, Probe, Problem, Shape, Solution
+from gpuelm.linalg.rounding import rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
     SELECTION_ROWS,
@@ -78,7 +79,7 @@ class RidgeFit:
         self._factor: Factor | None = None
         if shape.dtype == "float64" and alpha <= 4 * typical_floor:
             self._spectrum = spectrum = _decompose(backend, gram, shape)
-            visible = spectrum.values + alpha > 4 * _spectral_floor(spectrum, self._floor)
+            visible = spectrum.values + alpha > 4 * spectral_floor(spectrum.values, self._floor[:n])
             self._gains = visible / np.where(visible, spectrum.values + alpha, 1)
             self.coef = spectrum.coef(self._gains)
             return
@@ -128,16 +129,11 @@ def _decompose(backend: Backend, gram: Array, shape: Shape) -> Spectrum:
     return Spectrum(backend, shape, values, vectors, moments, means, weight)
 
 
-def _spectral_floor(spectrum: Spectrum, floor: np.ndarray) -> float:
-    """The size of the errors in the eigenvalues. The most negative one shows it directly."""
-    values, n = spectrum.values, spectrum.shape.n_columns
-    return max(np.median(floor[:n]), -2 * values[0], 2 * np.finfo(np.float64).eps * values[-1])
-
-
 def _choose_alpha(backend: Backend, gram: Array, shape: Shape, probe: Probe) -> Solution:
     floor = rounding_floor(diagonal_of(backend, gram)[: shape.n_unknowns], shape.dtype)
     spectrum = _decompose(backend, gram, shape)
-    alphas = alpha_grid(_spectral_floor(spectrum, floor), spectrum.values[-1])
+    least = spectral_floor(spectrum.values, floor[: shape.n_columns])
+    alphas = alpha_grid(least, spectrum.values[-1])
     gains = 1 / (np.maximum(spectrum.values, 0) + alphas[:, None])
     errors, leverage = spectrum.leave_one_out(probe, gains)
     best = errors.best()

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.cholesky import Factor, checked_squares, diagonal_of, rounding_floor, shrinkage
+from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.operators import SWEEP_FLOPS
 from gpuelm.linalg.problem import Probe, Problem, Solution
+from gpuelm.linalg.rounding import checked_squares, rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
     SELECTION_ROWS,
@@ -135,7 +136,7 @@ def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: Probe) -> Solu
     values, vectors = (
         backend.to_host(array) for array in backend.eigh(backend.cast(kernel.matrix, "float64"))
     )
-    floor = max(np.median(kernel.floor), -2 * values[0], 2 * np.finfo(float).eps * values[-1])
+    floor = spectral_floor(values, kernel.floor)
     values = np.maximum(values, 0)
     projected, squares = kernel.sides @ vectors, vectors[kernel.rows] ** 2
 

@@ -1,11 +1,11 @@
 """``bidiagonalize``: the Golub-Kahan recurrence with both of its bases kept."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gpuelm._checks import check_choice, check_number
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.linalg.matrices import Matrix
@@ -49,15 +49,11 @@ def bidiagonalize(
     >>> np.allclose(A @ basis.V, basis.U @ basis.B)
     True
     """
-    if reorthogonalize not in ("full", "one-sided", "none"):
-        raise ValueError(
-            f"reorthogonalize must be 'full', 'one-sided' or 'none', not {reorthogonalize!r}."
-        )
-    if not isinstance(n_steps, Integral) or isinstance(n_steps, bool) or n_steps < 0:
-        raise ValueError(f"n_steps must be an integer of at least 0, not {n_steps!r}.")
+    check_choice("reorthogonalize", reorthogonalize, ("full", "one-sided", "none"))
+    n_steps = check_number("n_steps", n_steps, low=0, integer=True)
     matrix = Matrix(A)
     with matrix.exclusive():
-        U, B, V = _reduce(matrix, start, min(int(n_steps), *matrix.shape), reorthogonalize)
+        U, B, V = _reduce(matrix, start, min(n_steps, *matrix.shape), reorthogonalize)
         backend, home = matrix.backend, matrix.home
         parts = (backend.contiguous(backend.cast(part, matrix.dtype)) for part in (U, B, V))
         return Bidiagonalization(*(home.deliver(part, backend) for part in parts))

@@ -10,7 +10,7 @@ from gpuelm.backend.nodes import Array
 from gpuelm.linalg.operators import Operator
 from gpuelm.linalg.projected import Monitor, Projection
 from gpuelm.linalg.recurrence import Recurrence
-from gpuelm.linalg.svd import rank_tolerance
+from gpuelm.linalg.rounding import rank_tolerance
 
 # The host looks at the scalars once in this many steps.
 _STEPS_BETWEEN_LOOKS = 8

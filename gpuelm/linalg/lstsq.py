@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuelm._checks import check_number, make_generator
+from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend.devices import make_budget
 from gpuelm.backend.nodes import Array
 from gpuelm.linalg.costs import sketch_size
@@ -136,7 +136,7 @@ def sketch_lstsq(
     alpha = check_number("alpha", alpha, low=0)
     tol = check_number("tol", tol, low=0, strict=True, other=(None,))
     max_iter = check_number("max_iter", max_iter, low=1, integer=True, other=(None,))
-    seed = int(make_generator(random_state).integers(2**63))
+    seed = draw_seed(random_state)
     matrix = Matrix(A)
     backend = matrix.backend
     with matrix.exclusive():

@@ -18,6 +18,7 @@ from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.operators import SWEEP_FLOPS, Hashing, Operator
 from gpuelm.linalg.problem import Shape
+from gpuelm.linalg.rounding import power_of_two, safe_unit
 
 _COLUMNS_AT_A_TIME = 64
 
@@ -44,16 +45,6 @@ def largest_entry(array: Array, backend: Backend, name: str) -> float:
     return float(np.abs(extremes).max())
 
 
-def power_of_two(size: float) -> float:
-    """A power of two near `size`, or 1 for 0. Dividing by it rounds nothing."""
-    return float(2.0 ** np.clip(np.floor(np.log2(size)), -1000, 1000)) if size else 1.0
-
-
-def _unit(size: float) -> float:
-    """What to divide a matrix by, if products of its entries might leave the dtype's range."""
-    return 1.0 if 1e-8 < size < 1e8 else power_of_two(size)
-
-
 class Matrix:
     """A dense array, sparse matrix or linear operator. We work with it divided by `unit`."""
 
@@ -62,7 +53,7 @@ class Matrix:
         self.unit, self.home = 1.0, HOST
         if scipy.sparse.issparse(A) or hasattr(A, "matvec"):
             if scipy.sparse.issparse(A) and A.nnz and A.dtype.kind == "f":
-                self.unit = _unit(largest_entry(A.tocsr().data, CPU, "A"))
+                self.unit = safe_unit(largest_entry(A.tocsr().data, CPU, "A"))
                 A = A if self.unit == 1 else A * A.dtype.type(1 / self.unit)
             self.linear: LinearOperator = aslinearoperator(A)
             self.backend: Backend = CPU
@@ -76,7 +67,7 @@ class Matrix:
         self.shape, self.dtype = A.shape, backend.dtype_of(A)
         with backend.active():
             A = backend.contiguous(backend.cast(A, self.dtype))
-            self.unit = _unit(largest_entry(A, backend, "A"))
+            self.unit = safe_unit(largest_entry(A, backend, "A"))
             self.dense = A if self.unit == 1 else A / self.unit
 
     def columns(self, B: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, np.ndarray]:

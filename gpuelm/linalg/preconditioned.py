@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from gpuelm.backend.nodes import Array
-from gpuelm.linalg.cholesky import Factor, diagonal_of, rounding_floor
+from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.operators import Hashing, Operator
 from gpuelm.linalg.problem import Shape
 from gpuelm.linalg.projected import Projection
 from gpuelm.linalg.recurrence import Recurrence
-from gpuelm.linalg.svd import rank_tolerance
+from gpuelm.linalg.rounding import rank_tolerance, rounding_floor
 
 #: How far above its minimum the objective may stay, relatively.
 TOLERANCES = {"float32": 1e-3, "float64": 1e-10}

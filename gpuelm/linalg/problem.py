@@ -66,9 +66,9 @@ class Problem(ABC):
         Blocks are written to their own rows of `out` if given, and otherwise share one buffer.
         """
 
+    @abstractmethod
     def probe(self, size: int) -> "Probe":
         """A sample of at most `size` of the rows, to measure errors on."""
-        raise NotImplementedError
 
     def total(self, statistic: Callable[["Problem"], Array]) -> Array:
         """Add up a statistic over the parts of the problem, each computed where its rows lie."""
@@ -168,7 +168,7 @@ class Solution:
     """`coef` is (K, n_unknowns), float64, on the host.
 
     `curve` holds the values that were tried, under "alpha" or "rank", and their "error". `coarse`
-    says that rounding in the problem's dtype has cost accuracy, or that the iteration failed.
+    says that rounding in the problem's dtype has cost accuracy.
     """
 
     coef: np.ndarray

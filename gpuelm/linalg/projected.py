@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.nodes import Array
-from gpuelm.linalg.cholesky import checked_squares
 from gpuelm.linalg.recurrence import Recurrence, bidiagonal
+from gpuelm.linalg.rounding import checked_squares
 
 
 def _rotation(a: np.ndarray, b: np.ndarray | float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.linalg.problem import HeldOut, Probe, Shape
+from gpuelm.linalg.rounding import is_lone
 
 #: Rows whose leave-one-out error chooses a parameter.
 SELECTION_ROWS = 5000
@@ -32,8 +33,7 @@ def alpha_grid(floor: float, largest_eigenvalue: float) -> np.ndarray:
 
 def left_out(residuals: np.ndarray, leverage: np.ndarray, dtype: str) -> np.ndarray:
     """Divide residuals by ``1 - leverage``. NaN marks rows where rounding hides the answer."""
-    slack = 1 - leverage.astype(np.float64)
-    return residuals / np.where(slack > np.finfo(dtype).eps ** 0.6, slack, np.nan)
+    return residuals / np.where(is_lone(leverage, dtype), np.nan, 1 - leverage.astype(np.float64))
 
 
 def held_out(probe: Probe, targets: np.ndarray, residuals: np.ndarray) -> HeldOut:

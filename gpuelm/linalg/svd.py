@@ -5,22 +5,12 @@ from functools import reduce
 import numpy as np
 
 from gpuelm.backend.nodes import Array
-from gpuelm.linalg.cholesky import checked_squares
 from gpuelm.linalg.direct import is_wide
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import Options, Problem, Shape, Solution
+from gpuelm.linalg.rounding import checked_squares, rank_tolerance
 from gpuelm.linalg.selection import SELECTION_ROWS, calibration_rows, gcv
 from gpuelm.linalg.spectrum import Spectrum, outputs_by_leverage
-
-
-def rank_tolerance(n_rows: int, n_columns: int, dtype: str) -> float:
-    """Singular values below this share of the largest count as zero.
-
-    In float64 it is ``numpy.linalg.lstsq``'s. In float32 that rule would drop most of a tall
-    matrix's spectrum, so the probable rounding error takes the place of the worst.
-    """
-    size = max(n_rows, n_columns) if dtype == "float64" else 4 * np.sqrt(min(n_rows, n_columns))
-    return float(np.finfo(dtype).eps * size)
 
 
 def svd_bytes(shape: Shape, options: Options) -> int:

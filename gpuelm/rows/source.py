@@ -12,7 +12,7 @@ from gpuelm.backend.cpu import CPU
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.backend.threads import stop_if_abandoned
-from gpuelm.rows.targets import Coding
+from gpuelm.rows.targets import NO_TARGETS, Coding
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Rows:
     X: Any
     y: Any = None
     weight: Any = None
-    coding: Coding = Coding("regression", (0,))  # noqa: RUF009  (immutable)
+    coding: Coding = NO_TARGETS
     home: Backend = CPU
     class_weights: np.ndarray | None = None
     forgetting: float = 1.0

@@ -18,22 +18,21 @@ class Tally:
     For multilabel targets, `totals` is the weight of each label's absence and presence, (2, K).
     """
 
-    n_rows: int
     weight: float
     labels: np.ndarray | None = None
     totals: np.ndarray | None = None
 
     def merge(self, other: "Tally") -> "Tally":
-        n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
+        weight = self.weight + other.weight
         if self.totals is None or other.totals is None:
-            return Tally(n_rows, weight)
+            return Tally(weight)
         if self.labels is None or other.labels is None:
-            return Tally(n_rows, weight, None, self.totals + other.totals)
+            return Tally(weight, None, self.totals + other.totals)
         labels = union(self.labels, other.labels)
         totals = np.zeros(len(labels))
         totals[np.searchsorted(labels, self.labels)] += self.totals
         totals[np.searchsorted(labels, other.labels)] += other.totals
-        return Tally(n_rows, weight, labels, totals)
+        return Tally(weight, labels, totals)
 
 
 def _is_text(labels: np.ndarray) -> bool:
@@ -90,17 +89,17 @@ def _tally(y: np.ndarray, weight: np.ndarray | None, kind: str) -> Tally:
         )
     if kind == "classes":
         labels = distinct_labels(y)
-        return Tally(len(y), weight.sum(), labels, np.bincount(np.searchsorted(labels, y), weight))
+        return Tally(weight.sum(), labels, np.bincount(np.searchsorted(labels, y), weight))
     if not np.isfinite(y).all():
         raise ValueError(_MISSING)
     if kind == "regression":
-        return Tally(len(y), weight.sum())
+        return Tally(weight.sum())
     if not ((y == 0) | (y == 1)).all():
         raise ValueError(
             "A y with several columns must be a multilabel indicator matrix of 0 and 1. For "
             "several multiclass outputs, use sklearn.multioutput.MultiOutputClassifier."
         )
-    return Tally(len(y), weight.sum(), None, np.stack([weight @ (y == 0), weight @ (y == 1)]))
+    return Tally(weight.sum(), None, np.stack([weight @ (y == 0), weight @ (y == 1)]))
 
 
 def tally_rows(rows: Rows) -> Tally:

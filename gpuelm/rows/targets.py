@@ -69,3 +69,6 @@ class Coding:
         T[0, known] = 0
         T[1:, known] = [[-1, 1]] if len(known) == 2 else np.eye(len(known))
         return T[:, -wider.n_outputs :]
+
+
+NO_TARGETS = Coding("regression", (0,))

@@ -19,7 +19,7 @@ def laptop(monkeypatch):
     def no_gpu():
         raise CudaUnavailableError("No NVIDIA driver was found. Install one.")
 
-    monkeypatch.setattr(cuda_backend, "device_count", no_gpu)
+    monkeypatch.setattr(cuda_backend.devices, "device_count", no_gpu)
     monkeypatch.delenv("GPUELM_REQUIRE_CUDA", raising=False)
 
 
@@ -59,7 +59,7 @@ def test_gpu_arrays_come_back_from_the_cpu(cuda):
 
 
 def test_a_gpu_that_does_not_exist(cuda):
-    with pytest.raises(ValueError, match="does not exist"):
+    with pytest.raises(ValueError, match="no GPU"):
         ELMRegressor(9, device="cuda:99").fit(X, y)
 
 

@@ -29,7 +29,10 @@ def get_backend(index: int) -> Backend:
     """Return the one backend of a GPU."""
     cupy, count = _cupy(), device_count()
     if not 0 <= index < count:
-        raise ValueError(f"There is no GPU {index}: this machine has {count}, numbered from 0.")
+        raise ValueError(
+            f"There is no GPU {index}: this machine has {count}, numbered from 0. Use "
+            f"device='cuda', or an index below {count}."
+        )
     with _lock:
         if (cupy, index) not in _backends:
             _backends[cupy, index] = CudaBackend(cupy, index)

@@ -7,7 +7,7 @@ from typing import Any
 from gpuelm.backend.errors import CudaUnavailableError
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
-_INSTALL = "pip install 'gpuelm[cuda13]' (or 'gpuelm[cuda12]' for CUDA 12)"
+_INSTALL = "pip install '.[cuda13]' in gpuelm's source folder (or '.[cuda12]' for CUDA 12)"
 _NO_GPU = "The NVIDIA driver shows no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
 
 

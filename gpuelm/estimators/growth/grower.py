@@ -21,7 +21,7 @@ from gpuelm.linalg.selection import SELECTION_ROWS, held_out, left_out
 _MOST_CANDIDATES, _FLOPS_PER_PLACE = 16, 2e8
 _LATEST, _FEWEST_WINNERS = 32, 4
 # A node's output takes as long as this many operations of a matrix product.
-_ENTRY_FLOPS = 400
+_NODE_FLOPS = 400
 
 Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -134,7 +134,7 @@ class Grower:
         if len(latest) == _LATEST and np.count_nonzero(latest) < _FEWEST_WINNERS:
             return 1
         fit, width = self._fit, min(_MOST_CANDIDATES, self._pool)
-        flops = fit.n_rows * (4 * fit.basis.rank + 2 * self._base.source.n_features + _ENTRY_FLOPS)
+        flops = fit.n_rows * (4 * fit.basis.rank + 2 * self._base.source.n_features + _NODE_FLOPS)
         while width > 1 and width * flops > _FLOPS_PER_PLACE:
             width //= 2
         return width

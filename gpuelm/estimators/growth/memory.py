@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuelm.backend.memory import Budget
 from gpuelm.estimators.growth.settings import GrowthSettings
+from gpuelm.estimators.sizing import layer_bytes
 from gpuelm.linalg.greville.fit import fit_bytes
 from gpuelm.rows.source import Source
 
@@ -36,7 +37,7 @@ class Footprint:
             fit_bytes(source.n_rows, source.coding.n_outputs, n_columns, self.ridge, itemsize)
             + 24 * pool * (length + rank + pool)
             + 32 * settings.prune * rank**2
-            + 24 * (source.n_features + 2) * (n_hidden + pool)
+            + layer_bytes(source.n_features, n_hidden + pool)
             + 2 * self.scratch.limit
         )
 

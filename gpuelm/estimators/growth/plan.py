@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gpuelm.estimators.growth.nodes import Supply, group
-from gpuelm.estimators.growth.settings import PILOT_NODES, GrowthSettings
-from gpuelm.hidden.design import Design, Frame
+from gpuelm.estimators.growth.settings import PLANNED_NODES, GrowthSettings
+from gpuelm.hidden.design import Design
+from gpuelm.hidden.frame import Frame
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.plan import LayerSpec, Plan, plan_layer
+from gpuelm.hidden.plan import Plan, plan_layer
 from gpuelm.hidden.search import choose_drawer
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import Options
 from gpuelm.rows.survey import Survey
@@ -27,13 +29,13 @@ def plan_growth(
         return plan_layer(spec, survey, coding, seed, memory)
     spec = replace(spec, init=fitted.init, gain=fitted.gain, direct_links=fitted.direct_links)
     drawer, _ = choose_drawer(spec, fitted.scaler, survey, coding, seed, memory)
-    return Plan(fitted.scaler, drawer, fitted.direct_links)
+    return Plan(drawer, fitted.direct_links)
 
 
 def choose_alpha(base: Design, supply: Supply, survey: Survey, settings: GrowthSettings) -> float:
     """The ridge of least leave-one-out error for the first nodes, on the sampled rows."""
     affordable = int(np.sqrt(base.budget.limit / _ENTRY_BYTES)) - base.shape.width
-    n_nodes = int(np.clip(affordable, 16, PILOT_NODES))
+    n_nodes = int(np.clip(affordable, 16, PLANNED_NODES))
     groups, _ = group([supply.candidates(place, 1)[0] for place in range(n_nodes)])
     layer = replace(base.layer, groups=groups)
     frame = Frame.of(layer, survey, base.source.coding, settings.intercept)

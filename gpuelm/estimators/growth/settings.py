@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm._checks import check_choice, check_number
+from gpuelm.backend.devices import Resources
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.growth.state import Grown
 from gpuelm.estimators.settings import (
@@ -15,12 +16,11 @@ from gpuelm.estimators.settings import (
     read_resources,
     read_verbose,
 )
-from gpuelm.hidden.design import Resources
 from gpuelm.hidden.draw import INITS
-from gpuelm.hidden.plan import LayerSpec
+from gpuelm.hidden.spec import LayerSpec
 
 #: What is left open is settled for a layer of this size, so that ``max_hidden`` has no say in it.
-PILOT_NODES = 400
+PLANNED_NODES = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
         target = check_number("target_rmse", estimator.target_rmse, low=0, other=(None,))
     n_candidates, dtype = count("n_candidates", ("auto",)), read_dtype(estimator)
     return GrowthSettings(
-        read_layer(estimator, PILOT_NODES),
+        read_layer(estimator, PLANNED_NODES),
         max_hidden,
         initial_hidden,
         count("step"),

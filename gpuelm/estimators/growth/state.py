@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuelm.estimators.dataset import Schema
-from gpuelm.estimators.state import Model, Uncertainty
+from gpuelm.estimators.state import Fitted
 
 
 @dataclass(frozen=True, eq=False)
-class Grown:
+class Grown(Fitted):
     """A grown model, its history, and what ``warm_start`` needs to go on.
 
     The layer keeps its nodes by activation, so `order` (int64) gives the position in the layer of
@@ -19,9 +18,6 @@ class Grown:
     that is still to fill.
     """
 
-    schema: Schema
-    model: Model
-    uncertainty: Uncertainty
     history: dict[str, np.ndarray]
     order: np.ndarray
     charges: np.ndarray

@@ -16,9 +16,10 @@ from gpuelm.estimators.growth.nodes import Supply, group, nodes_of
 from gpuelm.estimators.growth.plan import choose_alpha, plan_growth
 from gpuelm.estimators.growth.settings import GrowthSettings
 from gpuelm.estimators.growth.state import Grown
+from gpuelm.estimators.sizing import fit_flops
 from gpuelm.estimators.state import Model, fit_uncertainty
-from gpuelm.estimators.training import fit_flops
-from gpuelm.hidden.design import Design, Frame
+from gpuelm.hidden.design import Design
+from gpuelm.hidden.frame import Frame
 from gpuelm.rows.source import Source
 from gpuelm.rows.survey import sample_size, survey
 

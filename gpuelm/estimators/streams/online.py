@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuelm._checks import draw_seed
 from gpuelm.backend.devices import to_numpy
 from gpuelm.backend.nodes import Nodes
 from gpuelm.estimators.dataset import Schema, read_dataset
 from gpuelm.estimators.inputs import is_dask
-from gpuelm.estimators.settings import Settings, read_seed, read_settings
+from gpuelm.estimators.settings import Settings, read_settings
 from gpuelm.estimators.streams.stream import Stream, extend
 from gpuelm.rows.tally import distinct_labels, union
 
@@ -117,5 +118,5 @@ def next_stream(
         if stream is None:
             raise ValueError("All weights are zero. A stream must start with a weight above zero.")
         return stream
-    seed = read_seed(estimator) if stream is None else stream.settings.options.seed
+    seed = draw_seed(estimator.random_state) if stream is None else stream.settings.options.seed
     return extend(stream, source, schema, settings.seeded(seed))

@@ -17,10 +17,10 @@ from gpuelm.backend.devices import choose_backend, make_budget
 from gpuelm.backend.portable import Backend
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.settings import Settings
+from gpuelm.estimators.sizing import fit_flops, less_layer, problem_shape
 from gpuelm.estimators.state import Model, Uncertainty, fit_uncertainty
 from gpuelm.estimators.streams.buffer import Chunk, dwarfs, join
 from gpuelm.estimators.streams.totals import Part, Totals, absorb, held_bytes
-from gpuelm.estimators.training import fit_flops, less_layer, problem_shape
 from gpuelm.hidden.design import Design
 from gpuelm.linalg.direct import RidgeFit, gram_solver_bytes, solve_gram
 from gpuelm.linalg.selection import calibration_rows

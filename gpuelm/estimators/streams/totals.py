@@ -10,8 +10,9 @@ from gpuelm.backend.devices import make_budget
 from gpuelm.backend.portable import Backend
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.settings import Settings
-from gpuelm.estimators.training import less_layer
-from gpuelm.hidden.design import Design, Frame
+from gpuelm.estimators.sizing import less_layer
+from gpuelm.hidden.design import Design
+from gpuelm.hidden.frame import Frame
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.plan import make_layer
 from gpuelm.linalg.cholesky import diagonal_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.cholesky import checked_squares
+from gpuelm.linalg.rounding import checked_squares
 
 #: Columns in a block. Beyond this the products are no faster, and the work inside a block grows.
 BLOCK = 64

@@ -7,8 +7,8 @@ tells how each choice changes the later ones, so the choosing itself takes no pa
 
 import numpy as np
 
-from gpuelm.linalg.cholesky import checked_squares
 from gpuelm.linalg.greville.fit import GrowingFit, Projected
+from gpuelm.linalg.rounding import checked_squares
 
 # The residuals of this many outputs tell how much the outputs have in common.
 _OUTPUTS_COMPARED = 32

@@ -14,8 +14,8 @@ from scipy.linalg import solve_triangular
 
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.linalg.cholesky import checked_squares
 from gpuelm.linalg.greville.basis import Basis
+from gpuelm.linalg.rounding import checked_squares, is_lone
 
 #: The columns of a table of scores: sums of squared residuals, of squared leave-one-out residuals
 #: (infinite where a row alone decides its own fit), and what the fit's `measure` returns.
@@ -128,7 +128,8 @@ class GrowingFit:
 
     def read_scores(self, updates: np.ndarray) -> np.ndarray:
         train, loo, leverage, measured = updates[:, -4:].T
-        return np.column_stack([train, np.where(self._is_lone(leverage), np.inf, loo), measured])
+        loo = np.where(is_lone(leverage, self.basis.dtype), np.inf, loo)
+        return np.column_stack([train, loo, measured])
 
     def excuse_lone_rows(self) -> None:
         """Leave a few rows that the present columns fit exactly out of the leave-one-out error.
@@ -137,7 +138,7 @@ class GrowingFit:
         """
         backend = self.backend
         leverage = backend.to_host(self.leverage)
-        lone = self._is_lone(leverage)
+        lone = is_lone(leverage, self.basis.dtype)
         if 0 < lone.sum() <= self.n_rows // 10:
             self._excused = backend.upload(leverage * lone)
             self.leverage -= self._excused
@@ -170,9 +171,6 @@ class GrowingFit:
         host = backend.to_host(xp.concat([xp.take(part, index, axis=1) for part in parts]))
         targets, residuals = np.split(host[:-1].astype(np.float64), 2)
         return targets.T, residuals.T, host[-1]
-
-    def _is_lone(self, leverage: np.ndarray) -> np.ndarray:
-        return 1 - leverage <= self.basis.eps**0.6
 
     def _nothing(self) -> Array:
         return self.backend.zeros((self.basis.length,), self.basis.dtype)
