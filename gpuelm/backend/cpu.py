@@ -28,6 +28,9 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         super().__init__(array_api_compat.numpy, "cpu")
 
+    def __reduce__(self) -> str:
+        return "CPU"
+
     def empty(self, shape: tuple[int, ...], dtype: str = "float64") -> Array:
         return np.empty(shape, dtype)
 

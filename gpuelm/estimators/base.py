@@ -20,10 +20,22 @@ from gpuelm.linalg.costs import ENTRY_FLOPS
 from gpuelm.rows.source import Rows, read_size
 
 
+def read_only(value: Any) -> Any:
+    """A view of an array, or of a dict's arrays, through which the fitted state cannot change."""
+    if isinstance(value, dict):
+        return {name: read_only(array) for name, array in value.items()}
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
 class LayerEstimator(BaseEstimator):
     """Fitted attributes are properties of ``_state``, so that a failed fit changes none of them."""
 
     _state: Any
+    #: The ``device`` parameter at the last fit, which has warned if it was not usable.
+    _tried_device: str | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -41,6 +53,11 @@ class LayerEstimator(BaseEstimator):
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             ) from None
 
+    def _keep(self, state: Any) -> Self:
+        """End a fit that has succeeded."""
+        self._state, self._tried_device = state, self.device
+        return self
+
     def _layer(self) -> Layer:
         raise NotImplementedError
 
@@ -53,7 +70,7 @@ class LayerEstimator(BaseEstimator):
         names = self._fitted().schema.names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
-        return names
+        return read_only(names)
 
     @property
     def init_(self) -> str:
@@ -125,10 +142,8 @@ class LayerEstimator(BaseEstimator):
         """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is."""
         resources, home, X = read_resources(self), table.home, table.X
         flops = layer.n_nodes * (ENTRY_FLOPS + 2 * X.shape[1])
-        # A fit that fell back to the CPU has said so already.
-        backend = choose_backend(
-            resources.device, home.backend, flops * X.shape[0], warn=fitted_on != "cpu"
-        )
+        warn = fitted_on != "cpu" or resources.device != self._tried_device
+        backend = choose_backend(resources.device, home.backend, flops * X.shape[0], warn=warn)
         with backend.active():
             result, holder = map_rows(
                 Rows(X, home=home.backend, read_bytes=read_size(resources.memory_limit)),

@@ -92,6 +92,11 @@ def _class_weights(class_weight: Any, tally: Tally, coding: Coding) -> np.ndarra
             "class_weight must be None, 'balanced', a dict from label to weight, or for "
             f"multilabel targets a list with one such dict for each label, not {class_weight!r}."
         )
+    if multilabel and (wrong := [key for table in tables for key in table if key not in (0, 1)]):
+        raise ValueError(
+            f"For multilabel targets the keys of class_weight are 0 and 1, not {wrong[0]!r}. To "
+            "weigh each label differently, give a list with one dict for each."
+        )
     labels = [0, 1] if multilabel else coding.labels.tolist()
     weights = np.array(
         [[check_number(f"class_weight[{c!r}]", t.get(c, 1), low=0) for t in tables] for c in labels]

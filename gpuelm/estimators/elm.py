@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
+from gpuelm.estimators.base import read_only
 from gpuelm.estimators.dataset import read_dataset
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.estimators.settings import read_settings
@@ -67,10 +68,8 @@ class _ELM(Predictor):
         limit = settings.resources.memory_limit
         dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
-        self._state = (fit_stream if settings.resumable else train)(
-            source, dataset.schema, settings
-        )
-        return self
+        fit = fit_stream if settings.resumable else train
+        return self._keep(fit(source, dataset.schema, settings))
 
     @property
     def solver_(self) -> str:
@@ -86,7 +85,7 @@ class _ELM(Predictor):
 
     @property
     def selection_curve_(self) -> dict[str, np.ndarray] | None:
-        return self._model().curve
+        return read_only(self._model().curve)
 
 
 class ELMRegressor(Regressor, _ELM):
@@ -151,8 +150,7 @@ class ELMRegressor(Regressor, _ELM):
     @when_resumable
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more batch of any size. The solve waits until an answer is asked for."""
-        self._state = next_stream(self, X, y, sample_weight, classify=False)
-        return self
+        return self._keep(next_stream(self, X, y, sample_weight, classify=False))
 
 
 class ELMClassifier(Classifier, _ELM):
@@ -231,5 +229,4 @@ class ELMClassifier(Classifier, _ELM):
 
         Classes may first appear in any batch. `classes` announces them earlier.
         """
-        self._state = next_stream(self, X, y, sample_weight, classify=True, classes=classes)
-        return self
+        return self._keep(next_stream(self, X, y, sample_weight, classify=True, classes=classes))

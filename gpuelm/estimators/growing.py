@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
+from gpuelm.estimators.base import read_only
 from gpuelm.estimators.dataset import read_dataset
 from gpuelm.estimators.growth.settings import check_continuation, read_growth
 from gpuelm.estimators.growth.training import grow
@@ -34,8 +35,7 @@ class _GrowingELM(Predictor):
             self._check_columns(X)
             check_continuation(settings, earlier, dataset.schema)
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-        self._state = grow(source, dataset.schema, settings, seed, earlier)
-        return self
+        return self._keep(grow(source, dataset.schema, settings, seed, earlier))
 
     @property
     def n_hidden_(self) -> int:
@@ -43,7 +43,7 @@ class _GrowingELM(Predictor):
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
-        return self._fitted().history
+        return read_only(self._fitted().history)
 
 
 class GrowingELMRegressor(Regressor, _GrowingELM):

@@ -94,6 +94,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         }
         layer = cls(model.layer.n_nodes, **shared)
         layer._state = FittedLayer(schema, model.layer, model.device)
+        layer._tried_device = owner._tried_device
         return layer
 
     def __sklearn_tags__(self) -> Any:
@@ -132,8 +133,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         dtype = table.output_dtype if dtype == "auto" else dtype
         layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, dtype)
         schema = Schema(source.n_features, names, NO_TARGETS)
-        self._state = FittedLayer(schema, layer, backend.name)
-        return self
+        return self._keep(FittedLayer(schema, layer, backend.name))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""

@@ -19,7 +19,8 @@ _LEVELS = np.unique([*np.arange(0, 0.8, 0.02), *(1 - np.geomspace(0.2, 1e-4, 100
 class Intervals:
     """For output k, errors near the prediction ``centers[k, j]`` have the size ``sizes[k, j]``.
 
-    A share ``levels[j]`` of them are at most ``quantiles[k, j]`` times their size.
+    A share ``levels[j]`` of them are at most ``quantiles[k, j]`` times their size. Sizes of 0
+    mean that no error is known.
     """
 
     centers: np.ndarray
@@ -27,7 +28,13 @@ class Intervals:
     levels: np.ndarray
     quantiles: np.ndarray
 
+    @property
+    def are_known(self) -> bool:
+        return bool(self.sizes.any())
+
     def half_widths(self, predictions: np.ndarray, coverage: float) -> np.ndarray:
+        if not self.are_known:
+            return np.full(predictions.shape, np.inf)
         columns = zip(predictions.T, self.centers, self.sizes, self.quantiles, strict=True)
         return np.column_stack(
             [
@@ -59,7 +66,7 @@ def _quantiles(values: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np
 
 def fit_intervals(held_out: HeldOut) -> Intervals:
     outputs, weight = held_out.outputs.T, held_out.weight
-    if len(weight) == 0:  # one row says nothing of its own error
+    if len(weight) == 0:  # a row that alone decides its fit says nothing of its error
         zeros = np.zeros((len(outputs), 1))
         return Intervals(zeros, zeros, _LEVELS, np.zeros((len(outputs), len(_LEVELS))))
     errors, weight = np.abs(held_out.targets.T - outputs), weight / weight.max()

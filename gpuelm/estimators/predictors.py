@@ -1,5 +1,6 @@
 """Predictions, probabilities and intervals from a fitted state, however it was trained."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from sklearn.utils import check_consistent_length
 from gpuelm._checks import check_number
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
-from gpuelm.estimators.base import LayerEstimator
+from gpuelm.estimators.base import LayerEstimator, read_only
 from gpuelm.estimators.calibration import log_probabilities
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.estimators.inputs import Table, host_array, is_dask
@@ -57,6 +58,11 @@ class Predictor(LayerEstimator):
         light._state = Fitted(state.schema, state.model, state.uncertainty)
         return light
 
+    def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The targets, predictions and weights of ``score`` in memory. Equal weights are None."""
+        y, predicted, weight = map(_in_memory, (y, self.predict(X), weight))
+        return y, predicted, None if np.ndim(weight) == 0 else weight
+
     def _outputs(self, table: Table, finish: Callable[[np.ndarray], np.ndarray] | None) -> Any:
         """``finish(H @ coef.T + intercept)``, or without `finish` a regressor's predictions."""
         model, shape = self._model(), self._state.schema.coding.shape
@@ -80,12 +86,12 @@ class Regressor(RegressorMixin, Predictor):
 
     @property
     def coef_(self) -> np.ndarray:
-        coef = self._model().coef
+        coef = read_only(self._model().coef)
         return coef if self._state.schema.coding.shape else coef[0]
 
     @property
     def intercept_(self) -> Any:
-        intercept = self._model().intercept
+        intercept = read_only(self._model().intercept)
         return intercept if self._state.schema.coding.shape else intercept[0]
 
     def predict(self, X: Any) -> Any:
@@ -101,6 +107,12 @@ class Regressor(RegressorMixin, Predictor):
         """
         if check_number("coverage", coverage, low=0, high=1, strict=True) == 1:
             raise ValueError("coverage must be below 1: no finite interval holds every target.")
+        if not self._fitted().uncertainty.are_known:
+            warnings.warn(
+                "The intervals are infinite: this model passes through every training row, so it "
+                "knows none of its errors. Fit it on more rows, or with fewer nodes or a ridge.",
+                stacklevel=2,
+            )
         bounds = self._bounds(X, float(coverage))
         return bounds[..., 0], bounds[..., 1]
 
@@ -120,7 +132,7 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""
-        y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
+        y, predicted, weight = self._scored(X, y, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weight))
 
 
@@ -132,15 +144,15 @@ class Classifier(ClassifierMixin, Predictor):
 
     @property
     def classes_(self) -> np.ndarray:
-        return self._fitted().schema.coding.labels
+        return read_only(self._fitted().schema.coding.labels)
 
     @property
     def coef_(self) -> np.ndarray:
-        return self._model().coef
+        return read_only(self._model().coef)
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._model().intercept
+        return read_only(self._model().intercept)
 
     def _choices(self, outputs: np.ndarray) -> np.ndarray:
         """The position of each row's class."""
@@ -201,7 +213,7 @@ class Classifier(ClassifierMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. A multilabel row counts only if all its labels are right."""
-        y, predicted, weight = map(_in_memory, (y, self.predict(X), sample_weight))
+        y, predicted, weight = self._scored(X, y, sample_weight)
         y = y.reshape(len(y), -1)
         check_consistent_length(y, predicted, weight)
         if y.size != predicted.size:

@@ -101,6 +101,15 @@ def read_alpha(estimator: Any) -> float | None:
     return _open(check_number("alpha", estimator.alpha, low=0, other=("auto",)))
 
 
+def refuse_iteration_limits(options: Options, stream: str) -> None:
+    for name, value in ("tol", options.tol), ("max_iter", options.max_iter):
+        if value is not None:
+            raise ValueError(
+                f"{name}={value!r} does not work with {stream}, which solves directly. Leave "
+                f"{name} at its default."
+            )
+
+
 def read_settings(estimator: Any) -> Settings:
     """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``. The seed is left at 0."""
     solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
@@ -122,6 +131,8 @@ def read_settings(estimator: Any) -> Settings:
                 f"{name}={getattr(estimator, name)!r} does not work with solver={solver!r}. Use "
                 f"solver={' or '.join(map(repr, solvers))}, or leave {name} at its default."
             )
+    if resumable:
+        refuse_iteration_limits(options, "resumable=True")
     if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
         raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
     return Settings(

@@ -91,6 +91,11 @@ def _construct(root: Record, device: str) -> Any:
     kind, stored = getattr(gpuelm, root.choice("estimator", _ESTIMATORS)), root["parameters"]
     known = set(kind._get_param_names()) - {"device"}
     names = known.intersection(stored) if isinstance(stored, dict) else known
+    if isinstance(stored, dict) and (unknown := sorted(set(stored) - known - {"device"})):
+        root.refuse(
+            "parameters",
+            f"has the unknown field {unknown[0]!r:.60}. If it is a newer one, upgrade gpuelm",
+        )
     parameters = root.child("parameters", " ".join(names))
     estimator = kind(
         **{name: read_value(parameters[name], parameters.path(name)) for name in names},

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.backend.nodes import Nodes
 from gpuelm.estimators.calibration import Calibration
 from gpuelm.estimators.dataset import Schema
 from gpuelm.estimators.intervals import Intervals
@@ -13,7 +13,7 @@ from gpuelm.estimators.state import Model, Uncertainty
 from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.scaling import SCALINGS, Scaler
+from gpuelm.hidden.scaling import Scaler
 from gpuelm.rows.tally import distinct_labels
 from gpuelm.rows.targets import Coding
 
@@ -89,7 +89,7 @@ def read_layer(root: Record, n_features: int) -> Layer:
     layer = root.child("layer", "scaling nodes direct_links dtype init gain")
     scaling = layer.child("scaling", "kind center scale")
     scaler = Scaler(
-        scaling.choice("kind", SCALINGS),
+        scaling.choice("kind", ("robust", "standard", "minmax", None)),
         scaling.array("center", n_features),
         scaling.array("scale", n_features, above=0),
     )
@@ -107,7 +107,7 @@ def read_layer(root: Record, n_features: int) -> Layer:
 
 
 def _read_nodes(group: Record, n_features: int) -> Nodes:
-    activation = group.choice("activation", ACTIVATIONS)
+    activation = group.choice("activation", ("sigmoid", "rbf", "tanh", "relu", "sine"))
     bias = group.array("bias", None, above=0 if activation == "rbf" else None)
     if not len(bias):
         group.refuse("bias", "is empty")

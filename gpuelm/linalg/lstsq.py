@@ -134,7 +134,7 @@ def sketch_lstsq(
     array([1., 2., 3.])
     """
     alpha = check_number("alpha", alpha, low=0)
-    tol = check_number("tol", tol, low=0, strict=True, other=(None,))
+    tol = check_number("tol", tol, low=0, high=1, strict=True, other=(None,))
     max_iter = check_number("max_iter", max_iter, low=1, integer=True, other=(None,))
     seed = draw_seed(random_state)
     matrix = Matrix(A)

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from gpuelm import DeviceFallbackWarning, ELMRegressor
+from gpuelm import DeviceFallbackWarning, ELMRegressor, load
 from gpuelm.backend import cuda as cuda_backend
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend
@@ -69,3 +69,14 @@ def test_a_gpu_that_does_not_exist(cuda):
 )
 def test_memory_limits(text, size):
     assert read_memory_limit(text) == size
+
+
+def test_a_device_that_no_fit_has_tried_warns(laptop, tmp_path):
+    model = ELMRegressor(30, device="cpu", resumable=True).fit(X, y)
+    model.save(tmp_path / "model")
+    with pytest.warns(DeviceFallbackWarning):
+        load(tmp_path / "model", device="cuda").predict(X)
+    with pytest.warns(DeviceFallbackWarning):
+        model.set_params(device="cuda").predict(X)
+    with pytest.warns(DeviceFallbackWarning):
+        model.partial_fit(X, y)

@@ -97,7 +97,7 @@ def test_a_few_rows_give_a_tame_model(n_rows, alpha, prune):
     X, y = data(200)
     model = GrowingELMRegressor(alpha=alpha, prune=prune, random_state=0)
     bounds = model.fit(X[:n_rows], y[:n_rows]).predict_interval(X)
-    assert np.isfinite(bounds).all()
+    assert np.isfinite(bounds).all() == (n_rows > (2 if alpha == 0 else 1))
     assert np.abs(model.predict(X)).max() < 10 * np.abs(y).max()
 
 

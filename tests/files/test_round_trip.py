@@ -162,7 +162,7 @@ def test_warm_start_goes_on_as_if_uninterrupted(name, reloaded):
     both, size = (reloaded(model, training_state=False), model), model.n_hidden_
     for each in both:
         each.set_params(max_hidden=20).fit(X, y if name == "grown_regressor" else labels)
-        each.history_["seconds"][:] = 0
+        each._state.history["seconds"][:] = 0
     assert model.n_hidden_ > size
     assert_same_model(*both)
 

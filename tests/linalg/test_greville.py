@@ -1,5 +1,7 @@
 """``GrevillePinv`` against NumPy's SVD and the Penrose conditions, on every backend."""
 
+import copy
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import scipy.sparse
 from scipy.special import expit
 
+from gpuelm.backend.devices import to_numpy
 from gpuelm.linalg import GrevillePinv
 from gpuelm.linalg.greville.factor import SmallFactor
 
@@ -164,3 +167,14 @@ def test_a_step_on_cuda_is_kernels_and_one_sync_on_either_branch(emulated):
         emulated.reset()
         assert inverse.append(column).rank == rank
         assert (emulated.syncs, emulated.launches["normalize<double>"]) == (1, 1)
+
+
+@pytest.mark.parametrize("n_columns", [0, 3])
+@pytest.mark.parametrize("way", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_and_its_original_grow_apart(backend, way, n_columns):
+    A, b, c = np.split(np.random.default_rng(0).random((9, n_columns + 3)), [n_columns, -1], axis=1)
+    original = GrevillePinv(backend.upload(A))
+    other = way(original).append(b)
+    original.append(c)
+    for inverse, added in (other, b), (original, c):
+        assert_close(to_numpy(inverse.pinv()), np.linalg.pinv(np.hstack([A, added])), 1e-12)

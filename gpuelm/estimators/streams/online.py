@@ -11,7 +11,7 @@ from gpuelm.backend.devices import to_numpy
 from gpuelm.backend.nodes import Nodes
 from gpuelm.estimators.dataset import Schema, read_dataset
 from gpuelm.estimators.inputs import is_dask
-from gpuelm.estimators.settings import Settings, read_settings
+from gpuelm.estimators.settings import Settings, read_settings, refuse_iteration_limits
 from gpuelm.estimators.streams.stream import Stream, extend
 from gpuelm.rows.tally import distinct_labels, union
 
@@ -57,7 +57,7 @@ def _structure(settings: Settings) -> dict[str, Any]:
         "scaling": spec.scaling,
         "direct_links": spec.direct_links,
         "fit_intercept": settings.intercept,
-        "dtype": settings.dtype,
+        "dtype": "float64" if settings.dtype == "auto" else settings.dtype,
     }
 
 
@@ -85,6 +85,7 @@ def next_stream(
     """The estimator's stream after this batch. Nothing is changed, whatever goes wrong."""
     stream: Stream | None = vars(estimator).get("_state")
     settings, class_weight = read_settings(estimator), getattr(estimator, "class_weight", None)
+    refuse_iteration_limits(settings.options, "partial_fit")
     if isinstance(class_weight, str) and class_weight == "balanced":
         raise ValueError(
             "class_weight='balanced' does not work with partial_fit, since the class counts are "

@@ -183,7 +183,8 @@ def _is_due(last: Checkpoint, n_rows: int, schema: Schema, forgetting: float) ->
 
 def extend(stream: Stream | None, source: Source, schema: Schema, settings: Settings) -> Stream:
     """Return the stream after one more batch. The given stream stays as it is."""
-    backend = _backend(settings, source.n_rows, source.home, warn=stream is None)
+    warn = stream is None or stream.settings.resources.device != settings.resources.device
+    backend = _backend(settings, source.n_rows, source.home, warn)
     if stream is None or stream.settings.resources != settings.resources:
         _require_memory(source, settings, backend)
     totals, pending = (None, ()) if stream is None else (stream.totals, stream.pending)

@@ -4,8 +4,11 @@ Greville's ``c = a - A A⁺ a`` is ``a - Q z`` with ``z = Qᵀa``. Projecting tw
 to rounding however ill-conditioned A is, which the recurrence on A⁺ itself does not survive.
 """
 
+import copy
+
 import numpy as np
 
+from gpuelm.backend.devices import move
 from gpuelm.backend.nodes import Array
 from gpuelm.backend.portable import Backend
 from gpuelm.linalg.rounding import checked_squares
@@ -45,6 +48,15 @@ class Basis:
     @property
     def Q(self) -> Array:
         return self._rows[0, : self.rank, :]
+
+    def copy(self, backend: Backend) -> "Basis":
+        """The same basis on `backend`, sharing nothing that either may change."""
+        other = copy.copy(self)
+        with backend.active():
+            other.backend = backend
+            other._rows = backend.empty((1, max(1, self.rank), self.length), self.dtype)
+            other._rows[0, : self.rank, :] = move(self.Q, self.backend, backend)
+        return other
 
     def reserve(self, count: int) -> None:
         """Make room for `count` more rows. Doubling keeps the copies to a constant share."""

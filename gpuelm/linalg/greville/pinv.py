@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._checks import check_number
-from gpuelm.backend.devices import move
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import HOST, move
 from gpuelm.backend.nodes import Array
 from gpuelm.linalg.greville.basis import BLOCK, Basis
 from gpuelm.linalg.greville.factor import SmallFactor
@@ -26,7 +27,8 @@ class GrevillePinv:
 
     Here ``A = Q R`` with Q orthonormal, (N, rank), so that ``A⁺ = R⁺ Qᵀ``. The update is made to
     the small R⁺, and c comes from Q. A column costs about ``8 N rank`` operations, as matrix
-    products if it comes in a block. Nothing is refactored, and no N×N matrix is formed.
+    products if it comes in a block. Nothing is refactored, and no N×N matrix is formed. A copy
+    stays on the device, and a pickle opens on NumPy.
 
     Parameters
     ----------
@@ -77,6 +79,19 @@ class GrevillePinv:
 
     def __repr__(self) -> str:
         return f"<GrevillePinv of a {self.shape[0]}×{self.shape[1]} matrix of rank {self.rank}>"
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _basis=self._basis.copy(self._home.backend))
+        return other
+
+    __copy__ = __deepcopy__  # a shared basis would grow under both
+
+    def __getstate__(self) -> tuple[Basis, SmallFactor]:
+        return self._basis.copy(CPU), self._factor
+
+    def __setstate__(self, state: tuple[Basis, SmallFactor]) -> None:
+        self._home, (self._basis, self._factor) = HOST, state
 
     def append(self, columns: Any) -> Self:
         """Append one column, (N,), or a block, (N, k). If that fails, nothing changes."""
