@@ -13,7 +13,7 @@ from gpuelm.backend.portable import Backend
 from gpuelm.rows.source import Rows, is_on_disk
 from gpuelm.rows.survey import check_finite
 
-_HOST_BATCH_BYTES = 1 << 21
+_HOST_BATCH_BYTES = 1 << 22
 
 
 def bring(X: Any, home: Backend, backend: Backend) -> Any:

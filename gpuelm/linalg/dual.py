@@ -68,10 +68,10 @@ class _Kernel:
         weights = backend.upload(dual, shape.dtype)
         parts = backend.split(
             lambda start, stop: backend.to_host(weights @ self.block[:, start:stop]),
-            shape.n_columns,
+            shape.width,  # so that a lone worker takes the block as it lies
             backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width),
         )
-        return np.hstack([np.hstack(parts) * self.factors, intercept])
+        return np.hstack([np.hstack(parts)[:, : shape.n_columns] * self.factors, intercept])
 
 
 def _move_to_end(backend: Backend, block: Array, rows: np.ndarray) -> np.ndarray:
