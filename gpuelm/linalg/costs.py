@@ -20,7 +20,7 @@ _CHOLESKY, _EIGH = 0.9, 16.0  # times L³, in float64
 _SYRK_OVERHEAD = 200  # for each entry: packing, and the blocks on the diagonal
 _RIDGES_TRIED = 3.5
 _LEVERAGE_FLOPS = 400  # for each entry of the probe, where leverages are estimated
-_STEP_OVERHEAD = 2e8
+_STEP_OVERHEAD, _ROW_OVERHEAD = 2e8, 1.5e4
 
 
 def sketch_solver_bytes(shape: Shape, size: int) -> int:
@@ -63,7 +63,7 @@ def sketch_cost(
     one_ridge = _CHOLESKY / 2 * width**3 + min(probed, shape.n_rows) * width * (
         entry_flops + leverage
     )
-    first_pass = entries * (entry_flops + read * (2 + kept))
+    first_pass = entries * (entry_flops + read * (2 + kept)) + shape.n_rows * _ROW_OVERHEAD
     gram = min(size, shape.n_rows) * width * (width + 8 * read)
     return wide * (first_pass + gram + ridges * one_ridge + passes * (one_pass + _STEP_OVERHEAD))
 
