@@ -59,9 +59,13 @@ class Predictor(LayerEstimator):
         return light
 
     def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        """The targets, predictions and weights of ``score`` in memory. Equal weights are None."""
+        """The targets, predictions and weights of ``score``, in memory."""
         y, predicted, weight = map(_in_memory, (y, self.predict(X), weight))
-        return y, predicted, None if np.ndim(weight) == 0 else weight
+        if weight is not None and weight.ndim == 0:
+            weight = np.full(
+                len(y), check_number("sample_weight", weight.item(), low=0, strict=True)
+            )
+        return y, predicted, weight
 
     def _outputs(self, table: Table, finish: Callable[[np.ndarray], np.ndarray] | None) -> Any:
         """``finish(H @ coef.T + intercept)``, or without `finish` a regressor's predictions."""

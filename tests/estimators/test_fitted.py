@@ -48,7 +48,9 @@ def test_a_fit_that_knows_none_of_its_errors_gives_infinite_intervals(parameters
 
 @pytest.mark.parametrize(("model", "targets"), [(ELMRegressor(9), y), (ELMClassifier(9), y > 0)])
 def test_score_takes_one_weight_for_all_rows(model, targets):
-    assert model.fit(X, targets).score(X, targets, 2.0) == model.score(X, targets)
+    assert model.fit(X, targets).score(X, targets, 2.0) == pytest.approx(model.score(X, targets))
+    with pytest.raises(ValueError, match="sample_weight must be"):
+        model.score(X, targets, -1)
 
 
 @pytest.mark.parametrize(
