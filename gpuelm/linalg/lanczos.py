@@ -4,11 +4,14 @@ Beside the recurrences on all rows run others that leave rows out, and for GCV o
 target. All share each pass over the matrix, so choosing k needs no second run.
 """
 
+from bisect import bisect_right
+from functools import partial
+
 import numpy as np
 
 from gpuelm.backend.nodes import Array
 from gpuelm.linalg.krylov import KrylovSolver
-from gpuelm.linalg.operators import BlockOperator
+from gpuelm.linalg.operators import BlockOperator, kept_rows
 from gpuelm.linalg.problem import Options, Probe, Problem, Shape, Solution
 from gpuelm.linalg.selection import SELECTION_ROWS, Errors, gcv, held_out, lost_in_rounding
 
@@ -20,6 +23,7 @@ _PERTURBATION = 0.01
 # The curve is flat once it has not fallen by this share for max(30, 0.6 k) steps after step k.
 _FLAT = 0.003
 _USUAL_STEPS = 256
+_FEWEST_PROBED = 50
 
 
 def _n_folds(n_rows: int) -> int:
@@ -35,18 +39,48 @@ def _max_steps(shape: Shape, options: Options) -> int:
     return min(limit for limit in limits if isinstance(limit, int))
 
 
-def _basis_bytes(shape: Shape, options: Options, steps: int) -> int:
-    """The basis, and its smaller self while it grows."""
-    return 12 * _n_recurrences(shape, options) * shape.n_columns * (steps + 1)
+def _least_steps(shape: Shape, options: Options) -> int:
+    steps = _max_steps(shape, options)
+    return min(steps, _USUAL_STEPS) if isinstance(options.rank, str) else steps
+
+
+def _bytes(shape: Shape, options: Options, steps: int, n_probed: int) -> int:
+    """The working memory besides H and its blocks."""
+    count = _n_recurrences(shape, options)
+    vectors = 3 * count * shape.n_rows * shape.itemsize  # each recurrence's u, mask and start
+    basis = 8 * count * shape.n_columns * (steps + 1)
+    passing = max(basis // 2, 80 * steps**2)  # the basis before it grew, or the last SVD
+    # Each probed row has outputs for the steps between two looks, and an error for every step.
+    return vectors + basis + passing + n_probed * (400 * count + 24 * steps)
 
 
 def lanczos_bytes(shape: Shape, options: Options) -> int:
-    """The least working memory: each recurrence's u, mask and basis."""
-    steps = _max_steps(shape, options)
-    if isinstance(options.rank, str):
-        steps = min(steps, _USUAL_STEPS)
-    vectors = 3 * _n_recurrences(shape, options) * shape.n_rows * shape.itemsize
-    return vectors + _basis_bytes(shape, options, steps)
+    """The least working memory."""
+    return _bytes(shape, options, _least_steps(shape, options), 0)
+
+
+def _share_memory(
+    problem: Problem, options: Options
+) -> tuple[Probe, BlockOperator, BlockOperator, int]:
+    """Return the probe, the operators of its rows and of all rows, and the most steps.
+
+    Beyond the least memory, the probe takes up to two thirds. More steps take up to half of what
+    is then left beside a whole H, and the rows that are kept get the rest.
+    """
+    shape, budget, least = problem.shape, problem.budget, _least_steps(problem.shape, options)
+    reserved = lanczos_bytes(shape, options)
+    affordable = (budget.limit - reserved) / 1.5 // (_bytes(shape, options, least, 1) - reserved)
+    probe = problem.probe(int(np.clip(affordable, _FEWEST_PROBED, SELECTION_ROWS)))
+    needed = partial(_bytes, shape, options, n_probed=len(probe.positions))
+    sampled = BlockOperator(probe.problem, 0.8 * budget.limit + 0.2 * needed(least))
+    left = budget.less(needed(least) + sampled.kept_bytes)
+    if kept_rows(shape, left) == shape.n_rows:
+        left = left.less(shape.n_rows * shape.width * shape.itemsize)
+    more = range(least + 1, _max_steps(shape, options) + 1)
+    steps = least + bisect_right(more, needed(least) + left.limit // 2, key=needed)
+    operator = BlockOperator(problem, needed(steps) + sampled.kept_bytes)
+    sampled.spare = min(sampled.spare, operator.spare)  # their blocks take turns in one space
+    return probe, sampled, operator, steps
 
 
 def _folds(probe: Probe, n_rows: int) -> np.ndarray:
@@ -74,8 +108,8 @@ def solve_lanczos(problem: Problem, options: Options) -> Solution:
     """Fit in the Krylov subspace of `rank` dimensions, in one pass over the rows for each."""
     shape, backend, xp = problem.shape, problem.backend, problem.backend.xp
     K, alpha, by_gcv = shape.n_targets, options.alpha or 0.0, options.rank == "gcv"
-    count, reserved = _n_recurrences(shape, options), lanczos_bytes(shape, options)
-    probe = problem.probe(SELECTION_ROWS)
+    count = _n_recurrences(shape, options)
+    probe, sampled, operator, max_steps = _share_memory(problem, options)
     fold = _folds(probe, shape.n_rows)
     rows = np.flatnonzero(fold >= 0)
     # Recurrences come in groups of K: all rows, each fold, and last the perturbed targets.
@@ -87,13 +121,10 @@ def solve_lanczos(problem: Problem, options: Options) -> Solution:
         noise[-K:], size = _perturbation(problem, probe, options.seed)
 
     problem.progress.stage("Lanczos", unit="passes")
-    sampled = BlockOperator(probe.problem, max(reserved, 0.8 * problem.budget.limit))
-    operator = BlockOperator(problem, reserved + sampled.kept_bytes)
-    affordable = (reserved + operator.spare // 2) // _basis_bytes(shape, options, 0)
     solver = KrylovSolver(
         operator,
         np.arange(count) % K,
-        min(_max_steps(shape, options), affordable),
+        max_steps,
         alpha,
         backend.upload(mask),
         backend.upload(noise),

@@ -55,9 +55,10 @@ class Recurrence:
     def _extend(self, swept: Array, V: Array) -> None:
         backend, xp, count = self.backend, self.backend.xp, len(self.alphas)
         if count == self.basis.shape[1]:
-            old = self.basis
+            old, most = self.basis, self.max_steps + 1
+            # It at least doubles, so the old and the new take at most 1.5 times the last.
             self.basis = backend.zeros(
-                (old.shape[0], min(2 * count, self.max_steps + 1), old.shape[2])
+                (old.shape[0], most if 4 * count > most else 2 * count, old.shape[2])
             )
             self.basis[:, :count, :] = old
         direction, gamma = backend.next_direction(swept, V, self.floor)

@@ -287,3 +287,13 @@ def test_huge_columns_do_not_get_the_intercept_penalised(solver):
     assert_allclose(
         ELMRegressor(solver=solver, **options).fit(X, skewed).predict(X), skewed.mean(), rtol=1e-2
     )
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_outputs", "rank", "size"), [(2000, 1, 330, 19e6), (12_000, 9, 12, 15e6)]
+)
+def test_lanczos_counts_its_steps_and_probed_rows_against_the_limit(n_rows, n_outputs, rank, size):
+    X, y = curved(n_rows, noise=0)
+    model = ELMRegressor(solver="lanczos", rank=rank, memory_limit=size, **fixed_layer(4, 400)[0])
+    assert peak_bytes(lambda: model.fit(X, np.tile(y, (n_outputs, 1)).T)) < size
+    assert model.n_iter_ == rank
