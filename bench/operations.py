@@ -61,6 +61,12 @@ def bandwidth_ceiling(backend, sizes):
     return lambda: A @ v, A.nbytes
 
 
+def bandwidth_by_rows(backend, sizes):
+    """Some CPUs read one stream faster than the several of a matrix-vector product."""
+    A, v = _random(backend, sizes.n_rows, sizes.n_hidden), _random(backend, 1, sizes.n_hidden)[0]
+    return _on_all_workers(backend, lambda i, j: np.vecdot(A[i:j], v), sizes.n_rows), A.nbytes
+
+
 def exp_ceiling(backend, sizes):
     """On a CPU, tiles that stay in cache. On a GPU one large array, so memory may set the rate."""
     tile_rows = 32 if backend.name == "cpu" else sizes.gram_rows

@@ -18,6 +18,13 @@ def test_gpuelm_operation(name, timed, record, quick):
     record(model="ceiling" if name in CEILINGS else "gpuelm")
 
 
+def test_gpuelm_bandwidth_by_rows(timed, record, quick):
+    """A second measure of that ceiling. The faster one counts."""
+    function, work = operations.bandwidth_by_rows(CPU, operations.QUICK if quick else SIZES)
+    timed(function)
+    record(job=operations.BANDWIDTH, model="ceiling", ceiling=operations.BANDWIDTH, work=work)
+
+
 def test_gpuelm_direct_fit(timed, record, quick):
     n_rows, n_hidden = (QUICK_ROWS, QUICK_NODES) if quick else (200_000, 2000)
     task = friedman(n_rows)

@@ -17,6 +17,9 @@ _SMALL_PRODUCT = 10**6
 # fit a nearer cache, but the threads then spend the gain on handing over the GIL.
 _SWEEP_BYTES = 1 << 20
 _TILES_IN_A_SUM = 512
+# One row after another streams from memory faster than gemv's four at a time, while a row and the
+# vector fit the nearest cache. NumPy's dot works that way on an array of three dimensions.
+_SHORT_ROW_BYTES = 12_000
 _TILE_ROWS = 256  # for matrix products
 
 
@@ -72,14 +75,17 @@ def _sweep_vectors(
     step = max(16, _SWEEP_BYTES // (width * A.itemsize) // 8 * 8)
     most_tiles = min(1 + len(A) // step, 4 * step, _TILES_IN_A_SUM)
     parts = np.empty((n_vectors, most_tiles, width), A.dtype)
+    by_rows = width * A.itemsize <= _SHORT_ROW_BYTES
     while start < len(A):
         height = min(step, len(A) - start)
         count = min((len(A) - start) // height, most_tiles)
         rows = slice(start, start := start + count * height)
         tiles, product = A[rows].reshape(count, height, width), np.empty(height, A.dtype)
+        reads, out = (tiles[:, None], product[None]) if by_rows else (tiles, product)
         recurrences = [
             zip(
                 tiles,
+                reads,
                 repeat(V[k]),
                 U[k, rows].reshape(count, height),
                 repeat(None) if mask is None else mask[k, rows].reshape(count, height),
@@ -88,8 +94,9 @@ def _sweep_vectors(
             )
             for k in range(n_vectors)
         ]
-        for tile, v, u, kept, part in chain.from_iterable(zip(*recurrences, strict=True)):
-            u += tile.dot(v, product)  # unlike @, dot releases the GIL for a short result
+        for tile, read, v, u, kept, part in chain.from_iterable(zip(*recurrences, strict=True)):
+            read.dot(v, out)  # unlike @, dot releases the GIL for a short result
+            u += product
             if kept is not None:
                 u *= kept
             u.dot(tile, part)

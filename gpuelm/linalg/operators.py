@@ -67,12 +67,10 @@ class Hashing:
 
 
 def kept_rows(shape: Shape, budget: Budget) -> int:
-    """How many rows to keep between passes: all if they fit, and a part if it is worth having."""
-    row = shape.width * shape.itemsize
-    if shape.n_rows * row <= min(budget.cache, 0.9 * budget.limit):
-        return shape.n_rows
-    fitting = int(min(budget.cache, 0.75 * budget.limit) // row)  # the others are made beside them
-    return fitting if 3 * fitting >= shape.n_rows else 0
+    """How many rows to keep between passes: as many as fit, unless that saves little time."""
+    room = min(budget.cache, 0.9 * budget.limit)  # the rest is to make blocks in
+    fitting = min(int(room // (shape.width * shape.itemsize)), shape.n_rows)
+    return fitting if 3 * fitting >= 2 * shape.n_rows else 0
 
 
 class BlockOperator(Operator):

@@ -31,7 +31,7 @@ def assert_close(actual, expected, dtype):
 
 
 @pytest.mark.parametrize("n_vectors", [1, 3, 7, 30])
-@pytest.mark.parametrize("shape", [(1, 5), (1043, 333), (2049, 9)])
+@pytest.mark.parametrize("shape", [(1, 5), (1043, 333), (2049, 9), (35, 3001)])
 @pytest.mark.parametrize("masked", [False, True])
 def test_sweep(monkeypatch, dtype, draw, n_vectors, shape, masked):
     monkeypatch.setattr(cpu_products, "_SWEEP_BYTES", 1024)  # many tiles, in several sums

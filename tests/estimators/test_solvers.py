@@ -244,7 +244,7 @@ def test_automatic_dtype_is_float64_where_float32_would_cost_accuracy(solver):
 
 
 @pytest.mark.parametrize(
-    ("solver", "size"), [*((s, 6e6) for s in RIDGE_SOLVERS), ("sketch", 30e6), ("lanczos", 36e6)]
+    ("solver", "size"), [*((s, 6e6) for s in RIDGE_SOLVERS), ("sketch", 42e6), ("lanczos", 56e6)]
 )
 def test_memory_limit_holds_and_changes_nothing(solver, size):
     X, y = curved(40_000)

@@ -25,7 +25,7 @@ def problem_of(backend, n_rows, n_columns):
     return ArrayProblem(backend, backend.upload(A), backend.upload(Y), shape), A, Y
 
 
-@pytest.mark.parametrize(("room", "n_kept"), [(60, 0), (77, 77), (200, 200), (999, 201)])
+@pytest.mark.parametrize(("room", "n_kept"), [(133, 0), (134, 134), (200, 200), (999, 201)])
 def test_an_operator_is_the_same_however_many_rows_it_keeps(backend, room, n_kept):
     problem, A, Y = problem_of(backend, 201, 5)
     problem.budget = Budget(10**6, room * 64)
