@@ -46,5 +46,5 @@ def choose_solver(
     size = sketch_size(shape, options, backend, budget)
     sketch = sketch_cost(shape, options, backend, budget, entry_flops, size)
     # The direct solver is exact, so it keeps the close calls.
-    faster = size < shape.n_rows and sketch < 0.9 * direct_cost(shape, options, entry_flops)
+    faster = size < shape.n_rows and sketch < 0.85 * direct_cost(shape, options, entry_flops)
     return "sketch" if faster else "direct"
