@@ -76,10 +76,14 @@ class CpuBackend(Backend):
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
         cpu_dense.syrk(A, out, outer)
 
-    def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
-        work = np.zeros(A.shape, dtype)
-        for stop in range(256, len(A) + 256, 256):  # the other triangle's pages stay untouched
-            work[stop - 256 : stop, :stop] = A[stop - 256 : stop, :stop]
+    def cholesky(
+        self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False
+    ) -> Array | None:
+        work = A
+        if not (overwrite and A.dtype == dtype and A.flags.carray):
+            work = np.zeros(A.shape, dtype)
+            for stop in range(256, len(A) + 256, 256):  # only the lower triangle
+                work[stop - 256 : stop, :stop] = A[stop - 256 : stop, :stop]
         np.fill_diagonal(work, A.diagonal() + diagonal)
         return work if cpu_dense.cholesky(work) else None
 

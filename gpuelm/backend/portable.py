@@ -150,11 +150,13 @@ class Backend:
         """Return the full matrix that a lower triangle stands for."""
         return self.xp.tril(A) + self.xp.tril(A, k=-1).T
 
-    def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
+    def cholesky(
+        self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False
+    ) -> Array | None:
         """Factor ``A + diag(diagonal)`` in `dtype`. Return None if it is not positive definite.
 
-        A is left as it is and may be a corner of a larger matrix. Only the lower triangle of the
-        factor is defined.
+        A may be a corner of a larger matrix, and is left as it is unless `overwrite` allows
+        otherwise. Only the lower triangle of the factor is defined.
         """
         xp = self.xp
         eye = xp.eye(A.shape[0], dtype=A.dtype, device=self.device)

@@ -42,12 +42,26 @@ class _Kernel:
         if (self.factors < 1).any():
             self.block[:, : shape.n_columns] *= backend.upload(self.factors, shape.dtype)
         self.rows = _move_to_end(backend, self.block, probe.positions)
-        self.matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
-        backend.syrk(self.block[:, : shape.n_unknowns], self.matrix, outer=True)
+        self.matrix = self._multiply()
         problem.progress.advance(shape.n_rows)
         self.floor = rounding_floor(diagonal_of(backend, self.matrix), shape.dtype)
         self.sides = backend.to_host(self.block[:, shape.n_columns :]).T.astype(np.float64)
         self.targets = self.sides[1:, self.rows].T
+
+    def _multiply(self) -> Array:
+        backend, shape = self.backend, self.shape
+        matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
+        backend.syrk(self.block[:, : shape.n_unknowns], matrix, outer=True)
+        return matrix
+
+    def factor(self, penalty: np.ndarray, least: np.ndarray) -> Factor:
+        """``Factor.of`` the matrix, which is used up. Should that fail, it is made again."""
+        backend, dtype, ridge = self.backend, self.shape.dtype, np.maximum(penalty, least)
+        lower = backend.cholesky(self.matrix, ridge, dtype, overwrite=True)
+        del self.matrix
+        if lower is None:
+            return Factor.of(backend, self._multiply(), penalty, least, dtype)
+        return Factor(backend, lower, ridge)
 
     def border(self, solved: np.ndarray, diagonal: np.ndarray) -> tuple:
         """Return ``M y``, the intercepts and the leave-one-out residuals of the probe's rows.
@@ -104,10 +118,10 @@ def solve_dual(problem: Problem, alpha: float | None) -> Solution:
 
 
 def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
-    backend, shape, n_rows = kernel.backend, kernel.shape, kernel.shape.n_rows
+    backend, n_rows = kernel.backend, kernel.shape.n_rows
     # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
     least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
-    factor = Factor.of(backend, kernel.matrix, np.full(n_rows, alpha), least, shape.dtype)
+    factor = kernel.factor(np.full(n_rows, alpha), least)
     solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
     dual, intercept, residuals = kernel.border(solved, _inverse_diagonal(factor, kernel.rows))
     outputs = held_out(probe, kernel.targets, residuals)

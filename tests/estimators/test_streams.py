@@ -103,7 +103,9 @@ def test_reading_and_pickling_never_change_later_results():
 
 def test_the_solve_waits_for_a_reader_and_runs_once(monkeypatch):
     calls, cholesky = [], CpuBackend.cholesky
-    monkeypatch.setattr(CpuBackend, "cholesky", lambda *args: calls.append(1) or cholesky(*args))
+    monkeypatch.setattr(
+        CpuBackend, "cholesky", lambda *a, **k: calls.append(1) or cholesky(*a, **k)
+    )
     X, y = curved(8000)
     model = feed(ELMRegressor(**FIXED), range(100, 8000, 100), X, y)
     assert not calls

@@ -1,11 +1,14 @@
 """Solvers' views of a problem's row blocks, against the dense matrix."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
-from gpuelm.backend import threads
+from gpuelm.backend import cpu_dense, threads
+from gpuelm.backend.cpu import CPU
 from gpuelm.backend.memory import Budget
 from gpuelm.linalg import dual
 from gpuelm.linalg.arrays import ArrayProblem
@@ -54,3 +57,12 @@ def test_a_wide_problem_leaves_out_the_rows_that_it_probes(backend, monkeypatch)
     expected = [fit.predict(A[[i]])[0] for i, fit in enumerate(fits)]
     assert_allclose(solution.held_out.outputs, expected, atol=1e-12)
     assert_allclose(solution.held_out.targets, Y[:7])
+
+
+def test_a_kernel_matrix_that_a_failed_factorisation_has_spoilt_is_made_again(monkeypatch):
+    factorise, calls = cpu_dense.cholesky, count()
+    monkeypatch.setattr(cpu_dense, "cholesky", lambda A: factorise(A) and next(calls) > 0)
+    problem, A, Y = problem_of(CPU, 40, 55)
+    coef = dual.solve_dual(problem, 3.0).coef
+    assert next(calls) == 2
+    assert_allclose(coef[:, :-1], Ridge(3.0).fit(A, Y).coef_, atol=1e-12)

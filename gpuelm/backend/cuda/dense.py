@@ -86,7 +86,9 @@ class DenseBackend(Backend):
         if total is not out:
             out[...] = total
 
-    def cholesky(self, A: Array, diagonal: np.ndarray, dtype: str) -> Array | None:
+    def cholesky(
+        self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False
+    ) -> Array | None:
         shifted = A.astype(dtype, order="C")
         if A.size == 0:
             return shifted
