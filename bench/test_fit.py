@@ -1,5 +1,7 @@
 """Fits on real data with every parameter fixed, beside the other ELM packages."""
 
+from functools import partial
+
 import pytest
 
 from bench.fixed import PACKAGES, PEERS, race
@@ -20,6 +22,7 @@ def test_fit(name, n_hidden, model, timed, record, quick, pytestconfig):
     record(job=job_name(name, n_hidden), model=model)
     task = real(name, most_rows=QUICK_ROWS if quick else None).standardised()
     n_hidden = QUICK_NODES if quick else n_hidden
+    timed = partial(timed, budget=5)  # these races are close, so every model gets more rounds
     race(model, task, n_hidden, timed, record, pytestconfig.getoption("time_limit"))
 
 

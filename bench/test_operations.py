@@ -30,7 +30,7 @@ def test_gpuelm_direct_fit(timed, record, quick):
     task = friedman(n_rows)
     ours(draw_nodes(task.X, 20), solver="direct").fit(task.X[:300], task.y[:300])
     model = ours(draw_nodes(task.X, n_hidden), solver="direct")
-    timed(lambda: model.fit(task.X, task.y))
+    timed(lambda: model.fit(task.X, task.y), budget=5)
     record(job="direct-fit", model="gpuelm", ceiling=RANK_K, work=n_rows * n_hidden**2)
 
 
