@@ -74,6 +74,10 @@ def build(model, nodes, classify=False):
     return ByLargestOutput(regressor) if classify else regressor
 
 
+def in_blocks(fitted, X, size):
+    return np.concatenate([fitted.predict(X[i : i + size]) for i in range(0, len(X), size)])
+
+
 def choices(model):
     """What a gpuelm fit's "auto" parameters became."""
     return f"{model.solver_}, {model.dtype_}" + f", {model.n_iter_} passes" * (model.n_iter_ > 1)

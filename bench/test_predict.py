@@ -1,10 +1,9 @@
 """Prediction on 1,000,000 rows and on one, with 20 inputs and 1,000 nodes."""
 
-import numpy as np
 import pytest
 from sklearn.neural_network import MLPRegressor
 
-from bench.fixed import PEERS, build
+from bench.fixed import PEERS, build, in_blocks
 from bench.peers import guarded
 from bench.tables import speeds, target, targets
 from bench.tasks import QUICK_NODES, QUICK_ROWS, draw_nodes, friedman, friedman_rows
@@ -23,15 +22,11 @@ def _fit(model, quick):
     return estimator, task.score(estimator.predict(task.X_test))
 
 
-def _in_blocks(fitted, X, size):
-    return np.concatenate([fitted.predict(X[i : i + size]) for i in range(0, len(X), size)])
-
-
 def _best_block(fitted, X):
     """A peer holds all of H, so it is fed the rows in blocks of the size that suits it best."""
 
     def seconds(size):
-        return measure(lambda: _in_blocks(fitted, X[:16_384], size), budget=0).times[0]
+        return measure(lambda: in_blocks(fitted, X[:16_384], size), budget=0).times[0]
 
     return min((128, 512, 2048, 8192), key=seconds)
 
@@ -47,7 +42,7 @@ def test_many_rows(model, timed, record, quick, pytestconfig):
             record(score=score, note=fitted.dtype_)
         else:
             size = _best_block(fitted, X)
-            timed(lambda: _in_blocks(fitted, X, size))
+            timed(lambda: in_blocks(fitted, X, size))
             record(score=score, note=f"in blocks of {size:,} rows")
 
 

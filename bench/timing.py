@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_ROUNDS = 15
+_SPIN_SECONDS = 0.15  # OpenBLAS's threads keep the cores for a while after a call
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,18 @@ def measure(function, *, budget=2.0, synchronize=lambda: None, first=lambda run:
         while sum(times) + min(times) < budget and len(times) < _MOST_ROUNDS:
             run()
     return Measurement(result, times, peak, before)
+
+
+def in_turns(functions, rounds):
+    """Time each function once in every round, so that the machine's drift is the same for all."""
+    times = {name: [] for name in functions}
+    for _ in range(rounds):
+        for name, function in functions.items():
+            time.sleep(_SPIN_SECONDS)
+            start = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - start)
+    return times
 
 
 def in_fresh_process(function, *args):
