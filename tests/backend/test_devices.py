@@ -77,6 +77,8 @@ def test_a_device_that_no_fit_has_tried_warns(laptop, tmp_path):
     with pytest.warns(DeviceFallbackWarning):
         load(tmp_path / "model", device="cuda").predict(X)
     with pytest.warns(DeviceFallbackWarning):
+        load(tmp_path / "model", device="cuda").partial_fit(X, y)
+    with pytest.warns(DeviceFallbackWarning):
         model.set_params(device="cuda").predict(X)
     with pytest.warns(DeviceFallbackWarning):
         model.partial_fit(X, y)

@@ -120,4 +120,5 @@ def next_stream(
             raise ValueError("All weights are zero. A stream must start with a weight above zero.")
         return stream
     seed = draw_seed(estimator.random_state) if stream is None else stream.settings.options.seed
-    return extend(stream, source, schema, settings.seeded(seed))
+    warn = settings.resources.device != estimator._tried_device
+    return extend(stream, source, schema, settings.seeded(seed), warn=warn)

@@ -181,9 +181,10 @@ def _is_due(last: Checkpoint, n_rows: int, schema: Schema, forgetting: float) ->
     return bool(n_rows - last.content.n_rows >= min(last.content.n_rows, remembered) / 2)
 
 
-def extend(stream: Stream | None, source: Source, schema: Schema, settings: Settings) -> Stream:
+def extend(
+    stream: Stream | None, source: Source, schema: Schema, settings: Settings, *, warn: bool
+) -> Stream:
     """Return the stream after one more batch. The given stream stays as it is."""
-    warn = stream is None or stream.settings.resources.device != settings.resources.device
     backend = _backend(settings, source.n_rows, source.home, warn)
     if stream is None or stream.settings.resources != settings.resources:
         _require_memory(source, settings, backend)
