@@ -1,4 +1,4 @@
-"""Fixtures that put a test on each device. ``pytest -m gpu`` selects those on a real GPU."""
+"""Fixtures for each device and dtype. ``pytest -m gpu`` selects the tests on a real GPU."""
 
 from importlib import import_module
 
@@ -10,6 +10,11 @@ from gpuelm.backend.portable import Backend
 from tests.harness.tools import require_emulator, require_module
 
 REAL = pytest.param("real", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return request.param
 
 
 @pytest.fixture

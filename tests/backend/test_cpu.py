@@ -14,11 +14,6 @@ def _each_kind_of_blas(request, monkeypatch):
     monkeypatch.setattr(threads, "has_wide_vectors", lambda: request.param)
 
 
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request):
-    return request.param
-
-
 @pytest.fixture
 def draw(dtype):
     rng = np.random.default_rng(0)

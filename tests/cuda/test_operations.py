@@ -32,11 +32,6 @@ def _gpu(request, use_cupy):
         yield get_backend(0)
 
 
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request):
-    return request.param
-
-
 @pytest.fixture
 def draw(dtype):
     """Draws float64 numbers that `dtype` holds exactly."""
