@@ -1,10 +1,11 @@
-"""The public API, pinned in public_api.txt. A line there may be added to, but never broken."""
+"""Today's public API is that of public_api.txt, so that nothing becomes public by accident."""
 
 import dataclasses
 import inspect
 from pathlib import Path
 
 import gpuelm
+from tests.releases.describe import members
 
 PINNED = Path(__file__).with_name("public_api.txt")
 
@@ -13,15 +14,6 @@ def signature(function):
     found = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
     return str(found.replace(parameters=bare, return_annotation=found.empty))
-
-
-def members(cls):
-    """Our own public methods and attributes, without what scikit-learn adds."""
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("gpuelm")]
-    for name in sorted({name for base in ours for name in vars(base)}):
-        if not name.startswith("_") and not name.endswith("_request"):
-            member = getattr(cls, name)
-            yield name + ("" if isinstance(member, property) else signature(member))
 
 
 def describe(module):
@@ -33,8 +25,9 @@ def describe(module):
             yield f"{path} is a {value.__base__.__name__}"
         else:
             yield path + signature(value)
-            if inspect.isclass(value):
-                yield from (f"    {member}" for member in members(value))
+            for member in members(value) if inspect.isclass(value) else ():
+                item = getattr(value, member)
+                yield f"    {member}" + ("" if isinstance(item, property) else signature(item))
 
 
 def test_names_and_signatures():

@@ -1,5 +1,7 @@
 """One small fitted estimator for every kind of state, and everything that one can be asked."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -154,4 +156,19 @@ MODELS = {
         grown_regressor,
         grown_classifier,
     )
+}
+
+
+def of_one_activation(estimator, activation):
+    X, y, labels = data()
+    model = getattr(gpuelm, estimator)(5, **GROWN, activation=activation)
+    return model.fit(X, labels if "Classifier" in estimator else y)
+
+
+ESTIMATORS = [name for name in gpuelm.__all__ if hasattr(getattr(gpuelm, name), "fit")]
+#: Every estimator with every kind of node.
+NODE_MODELS = {
+    f"{estimator}_{activation}": partial(of_one_activation, estimator, activation)
+    for estimator in ESTIMATORS
+    for activation in ALL_ACTIVATIONS
 }

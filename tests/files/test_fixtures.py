@@ -9,7 +9,7 @@ import pytest
 import gpuelm
 from gpuelm.files.container import FORMAT
 from tests.files import layout
-from tests.files.models import MODELS, answers, data, feed
+from tests.files.models import MODELS, NODE_MODELS, answers, data, feed
 
 FOLDER = Path(__file__).with_name("fixtures")
 
@@ -35,8 +35,9 @@ def assert_answers(model, X, expected, rtol):
             np.testing.assert_array_equal(found[name], value, err_msg=name, strict=True)
 
 
-def test_every_kind_of_state_has_a_fixture_of_this_format():
-    assert {f"format{FORMAT}_{name}" for name in MODELS} <= {f.stem for f in FOLDER.glob("*.elm")}
+def test_every_kind_of_state_and_of_node_has_a_fixture_of_this_format():
+    wanted = {f"format{FORMAT}_{name}" for name in MODELS | NODE_MODELS}
+    assert wanted <= {file.stem for file in FOLDER.glob("*.elm")}
 
 
 @each("*.elm")
