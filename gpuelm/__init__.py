@@ -1,15 +1,15 @@
 """Fast extreme learning machines on NumPy and CUDA."""
 
 from gpuelm import hidden, linalg, plot
-from gpuelm._onnx import to_onnx
+from gpuelm._persistence import load, to_onnx
+from gpuelm._version import VERSION
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.files.errors import ModelFileError
-from gpuelm.files.storage import load
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "DeviceFallbackWarning",

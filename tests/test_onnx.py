@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import gpuelm
-from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer, _onnx
+from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
 from tests.files.models import ALL_ACTIVATIONS, MODELS, NAMES, SMALL, as_input, data
 from tests.harness.tools import require_module
 
@@ -171,7 +171,7 @@ def test_what_cannot_be_exported_is_refused(monkeypatch):
         gpuelm.to_onnx(ELMRegressor())
     with pytest.raises(TypeError, match="not Pipeline"):
         gpuelm.to_onnx(make_pipeline(model))
-    monkeypatch.setattr(_onnx, "_MOST_BYTES", 100)
+    monkeypatch.setattr("gpuelm.files.onnx._MOST_BYTES", 100)
     with pytest.raises(ValueError, match="limit of 2 GB"):
         gpuelm.to_onnx(model)
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -1,23 +1,27 @@
 """Imports point down, and optional packages stay unloaded until they are used."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # A module may import from its own package and from any lower level. The rest are at the top.
-LEVELS = {
-    "_cache": 0,
-    "_checks": 0,
-    "_progress": 0,
-    "backend": 1,
-    "linalg": 2,
-    "rows": 2,
-    "hidden": 3,
-    "estimators": 4,
-}
-TOP = 5
+LEVELS = [
+    {"_cache", "_checks", "_progress", "_version"},
+    {"backend"},
+    {"planner"},
+    {"linalg", "data"},
+    {"hidden"},
+    {"training"},
+    {"files"},
+    {"estimators"},
+]
+
+
+def level(package):
+    return next((i for i, names in enumerate(LEVELS) if package in names), len(LEVELS))
 
 
 def imports():
@@ -38,16 +42,19 @@ def test_imports_point_down():
     upward = set()
     for path, name in imports():
         own, (package, target, *_) = path.parts[0], [*name.split("."), ""]
-        level = LEVELS.get(own, TOP)
-        if (
-            package == "gpuelm"
-            and target != own
-            and level < TOP
-            and LEVELS.get(target, TOP) >= level
-        ):
-            upward.add((path.as_posix(), target))
-    # The method `save` is the one call upward, and imports its writer when it is called.
-    assert upward == {("estimators/base", "files")}
+        if package == "gpuelm" and target != own and level(own) < len(LEVELS):
+            upward |= {(path.as_posix(), target)} if level(target) >= level(own) else set()
+    assert upward == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too."""
+    edges = [(".".join(("gpuelm", *p.parts)).removesuffix(".__init__"), n) for p, n in imports()]
+    graph = {module: set() for module, _ in edges}
+    for module, name in edges:
+        graph[module].add(name if name in graph else name.rpartition(".")[0])
+    assert "gpuelm.files.storage" in graph["gpuelm.estimators.base"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_only_the_cuda_backend_names_cupy():

@@ -14,8 +14,7 @@ from gpuelm.backend import cuda
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, cuda_is_required
 from gpuelm.backend.memory import Budget
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 
 # With fewer floating-point operations than this a CPU is done before CUDA has started.
 _WORTH_A_GPU = 5e10

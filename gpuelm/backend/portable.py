@@ -18,6 +18,8 @@ import numpy as np
 from gpuelm.backend.memory import available_host_memory
 from gpuelm.backend.nodes import Array, Nodes
 
+__all__ = ["Array", "Backend"]
+
 T = TypeVar("T")
 
 

@@ -10,14 +10,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from gpuelm.backend.devices import choose_backend
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
-from gpuelm.estimators.inputs import Table, check_table, is_dask
-from gpuelm.estimators.settings import read_resources
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.inputs import Table, check_table, is_dask
+from gpuelm.data.source import Rows, read_size
+from gpuelm.files.storage import save
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.linalg.costs import ENTRY_FLOPS
-from gpuelm.rows.source import Rows, read_size
+from gpuelm.training.settings import read_resources
 
 
 def read_only(value: Any) -> Any:
@@ -95,8 +95,6 @@ class LayerEstimator(BaseEstimator):
         holds its statistics and some training rows, so that ``partial_fit`` can go on;
         ``training_state=False`` leaves those out.
         """
-        from gpuelm.files.storage import save
-
         save(self, path, training_state)
 
     def _check_columns(self, X: Any) -> Table:
@@ -116,7 +114,7 @@ class LayerEstimator(BaseEstimator):
         """The lazy result of a method if X is a Dask collection, and otherwise None."""
         if isinstance(X, np.ndarray) or not is_dask(X):
             return None
-        from gpuelm.estimators.distributed import map_method
+        from gpuelm.data.distributed import map_method
 
         return map_method(self._portable(), method, X, *args)
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
+from gpuelm.data.dataset import read_dataset
 from gpuelm.estimators.base import read_only
-from gpuelm.estimators.dataset import read_dataset
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
-from gpuelm.estimators.settings import read_settings
-from gpuelm.estimators.streams.online import next_stream, when_resumable
-from gpuelm.estimators.streams.stream import fit_stream
-from gpuelm.estimators.training import train
+from gpuelm.training.sequence import train
+from gpuelm.training.settings import read_settings
+from gpuelm.training.streams.online import next_stream, when_resumable
+from gpuelm.training.streams.stream import fit_stream
 
 
 class _ELM(Predictor):

@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
+from gpuelm.data.dataset import read_dataset
+from gpuelm.data.inputs import is_dask
 from gpuelm.estimators.base import read_only
-from gpuelm.estimators.dataset import read_dataset
-from gpuelm.estimators.growth.settings import check_continuation, read_growth
-from gpuelm.estimators.growth.training import grow
-from gpuelm.estimators.inputs import is_dask
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.training.growth.settings import check_continuation, read_growth
+from gpuelm.training.growth.training import grow
 
 
 class _GrowingELM(Predictor):
@@ -61,7 +61,7 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
         The first size at which the errors are looked at, and the nodes added between looks.
     n_candidates : "auto" or int
         Draw this many nodes for each place, and keep the one that cuts the residual most. "auto"
-        draws up to 16, fewer as steps grow dear, and chooses only where the gain is beyond luck.
+        draws up to 16, fewer as steps grow dear, and chooses only where the gain is significant.
     target_rmse : None or float
         Stop once the training RMSE (weighted, in y's units, pooled over the outputs) is at most
         this, and give a ``ConvergenceWarning`` if ``max_hidden`` comes first. None stops once the

@@ -1,7 +1,6 @@
 """``HiddenLayer``: the scaled random feature map as a transformer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,29 +10,21 @@ from sklearn.utils.validation import _check_feature_names_in
 from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend, make_budget, to_numpy
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.dataset import Schema, read_dataset
+from gpuelm.data.inputs import check_table, feature_names, is_dask
+from gpuelm.data.source import Rows, Source
+from gpuelm.data.survey import sample_size, survey
+from gpuelm.data.targets import NO_TARGETS
 from gpuelm.estimators.base import LayerEstimator
-from gpuelm.estimators.dataset import Schema, read_dataset
-from gpuelm.estimators.inputs import check_table, feature_names, is_dask
-from gpuelm.estimators.settings import read_dtype, read_layer, read_resources
-from gpuelm.estimators.sizing import less_layer
-from gpuelm.estimators.state import Model
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.plan import make_layer
-from gpuelm.rows.source import Rows, Source
-from gpuelm.rows.survey import sample_size, survey
-from gpuelm.rows.targets import NO_TARGETS
+from gpuelm.training.plan import make_layer
+from gpuelm.training.settings import read_dtype, read_layer, read_resources
+from gpuelm.training.sizing import less_layer
+from gpuelm.training.state import FittedLayer, Model
 
 # Integer targets with more values than this are taken for quantities, not classes.
 _MOST_CLASSES = 100
-
-
-@dataclass(frozen=True, eq=False)
-class FittedLayer:
-    schema: Schema
-    layer: Layer
-    device: str
 
 
 def _are_labels(y: Any) -> bool:

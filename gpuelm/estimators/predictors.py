@@ -11,15 +11,14 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.inputs import Table, host_array, is_dask
+from gpuelm.data.tally import union
 from gpuelm.estimators.base import LayerEstimator, read_only
-from gpuelm.estimators.calibration import log_probabilities
 from gpuelm.estimators.hidden_layer import HiddenLayer
-from gpuelm.estimators.inputs import Table, host_array, is_dask
-from gpuelm.estimators.state import Fitted, Model
 from gpuelm.hidden.layer import Layer
-from gpuelm.rows.tally import union
+from gpuelm.training.calibration import log_probabilities
+from gpuelm.training.state import Fitted, Model
 
 
 def _in_memory(values: Any) -> Any:

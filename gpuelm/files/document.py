@@ -1,25 +1,25 @@
 """A whole estimator as a document of format 1, and back."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import gpuelm
+from sklearn.base import is_regressor
+
 from gpuelm._checks import check_choice
-from gpuelm.estimators.growth.state import Grown
-from gpuelm.estimators.hidden_layer import FittedLayer, HiddenLayer
-from gpuelm.estimators.predictors import Regressor
-from gpuelm.estimators.settings import read_resources
-from gpuelm.estimators.state import Fitted
-from gpuelm.estimators.streams.stream import Stream
+from gpuelm._version import VERSION
+from gpuelm.data.targets import NO_TARGETS
 from gpuelm.files import network
 from gpuelm.files.errors import ModelFileError
 from gpuelm.files.growth import read_growth, write_growth
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
 from gpuelm.files.values import read_value, write_value
-from gpuelm.rows.targets import NO_TARGETS
+from gpuelm.training.growth.state import Grown
+from gpuelm.training.settings import read_resources
+from gpuelm.training.state import Fitted, FittedLayer
+from gpuelm.training.streams.stream import Stream
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
-_ESTIMATORS = ("ELMRegressor", "ELMClassifier", "HiddenLayer", *_GROWING)
 _COMMON = "estimator written_by parameters fitted_on inputs layer"
 _OPTIONAL = "transform_output targets solution uncertainty stream growth"
 _SOLVERS = ("direct", "svd", "lanczos", "sketch")
@@ -28,7 +28,7 @@ _GROWTH_SOLVERS = ("greville",)
 
 def write_estimator(estimator: Any, training_state: bool) -> network.Document:
     name = type(estimator).__name__
-    if name not in _ESTIMATORS or getattr(gpuelm, name) is not type(estimator):
+    if not type(estimator).__module__.startswith("gpuelm."):
         raise ModelFileError(
             f"its class, {name}, is not one of gpuelm's, and a model file holds no code. Use pickle"
         )
@@ -37,7 +37,7 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
     del parameters["device"]
     document = dict.fromkeys(f"{_COMMON} {_OPTIONAL}".split()) | {
         "estimator": name,
-        "written_by": f"gpuelm {gpuelm.__version__}",
+        "written_by": f"gpuelm {VERSION}",
         "parameters": {key: write_value(value, key) for key, value in parameters.items()},
         "inputs": network.write_inputs(state.schema),
     }
@@ -58,11 +58,12 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
     }
 
 
-def read_estimator(document: Any, device: str) -> Any:
+def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
+    """The document's estimator, as an instance of the class of its name."""
     root = Record(document, "", f"{_COMMON} {_OPTIONAL}")
     root.text("written_by")
-    estimator = _construct(root, device)
-    if isinstance(estimator, HiddenLayer):
+    estimator = _construct(root, {kind.__name__: kind for kind in classes}, device)
+    if root["estimator"] == "HiddenLayer":
         root.absent("targets", "solution", "uncertainty", "stream", "growth")
         schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema.n_features)
@@ -72,7 +73,7 @@ def read_estimator(document: Any, device: str) -> Any:
 
     grows = root["estimator"] in _GROWING
     root.absent("transform_output", "stream" if grows else "growth")
-    tasks = ("regression",) if isinstance(estimator, Regressor) else ("classes", "multilabel")
+    tasks = ("regression",) if is_regressor(estimator) else ("classes", "multilabel")
     coding = network.read_targets(root, tasks)
     schema = network.read_schema(root, coding)
     layer = network.read_layer(root, schema.n_features)
@@ -86,9 +87,9 @@ def read_estimator(document: Any, device: str) -> Any:
     return estimator
 
 
-def _construct(root: Record, device: str) -> Any:
+def _construct(root: Record, classes: dict[str, Any], device: str) -> Any:
     """The unfitted estimator. A parameter that is younger than the file takes its default."""
-    kind, stored = getattr(gpuelm, root.choice("estimator", _ESTIMATORS)), root["parameters"]
+    kind, stored = classes[root.choice("estimator", tuple(classes))], root["parameters"]
     known = set(kind._get_param_names()) - {"device"}
     names = known.intersection(stored) if isinstance(stored, dict) else known
     if isinstance(stored, dict) and (unknown := sorted(set(stored) - known - {"device"})):

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from gpuelm.estimators.growth.state import Grown
-from gpuelm.estimators.state import Fitted
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record
+from gpuelm.training.growth.state import Grown
+from gpuelm.training.state import Fitted
 
 
 def write_growth(grown: Grown) -> Document:
     return {
         "history": dict(grown.history),
         "order": grown.order,
-        "charges": grown.charges,
+        "charges": grown.selection_penalties,
         "seed": int(grown.seed),
         "next_place": int(grown.next_place),
     }

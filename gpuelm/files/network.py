@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.nodes import Nodes
-from gpuelm.estimators.calibration import Calibration
-from gpuelm.estimators.dataset import Schema
-from gpuelm.estimators.intervals import Intervals
-from gpuelm.estimators.state import Model, Uncertainty
+from gpuelm.data.dataset import Schema
+from gpuelm.data.tally import distinct_labels
+from gpuelm.data.targets import Coding
 from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import Scaler
-from gpuelm.rows.tally import distinct_labels
-from gpuelm.rows.targets import Coding
+from gpuelm.training.calibration import Calibration
+from gpuelm.training.intervals import Intervals
+from gpuelm.training.state import Model, Uncertainty
 
 Document = dict[str, Any]
 

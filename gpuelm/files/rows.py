@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.estimators.dataset import Schema
-from gpuelm.estimators.streams.buffer import Chunk
+from gpuelm.data.dataset import Schema
+from gpuelm.data.sample import Sample
 from gpuelm.files.container import is_storable
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record
-from gpuelm.rows.sample import Sample
+from gpuelm.training.streams.buffer import Chunk
 
 BATCH_FIELDS = "X y weight decay"
 

@@ -2,9 +2,9 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from typing import Any
 
-from gpuelm.backend.devices import check_device
 from gpuelm.files.atomic import replace_file
 from gpuelm.files.container import pack, unpack
 from gpuelm.files.document import read_estimator, write_estimator
@@ -21,32 +21,22 @@ def save(estimator: Any, path: str | os.PathLike[str], training_state: bool) -> 
     name = _name(path)
     try:
         document = write_estimator(estimator, training_state)
-        read_estimator(document, "auto")  # what would not load must not replace the old file
+        # What would not load must not replace the old file.
+        read_estimator(document, [type(estimator)], "auto")
         write = pack(document)
     except ModelFileError as error:
         raise ModelFileError(f"Cannot save this model: {error}.") from None
     replace_file(name, write)
 
 
-def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
-    """Return the estimator that ``model.save(path)`` wrote, in this release or an earlier one.
-
-    The file holds only arrays and JSON, and no code runs. `device` becomes the estimator's
-    ``device`` parameter, wherever it was trained; ``device_`` still records the fit.
-
-    Raises
-    ------
-    ModelFileError
-        If the file is truncated, altered, inconsistent, of a newer format or not a model file.
-    OSError
-        If it cannot be opened or read.
-    """
-    name, device = _name(path), check_device(device)
+def load(path: str | os.PathLike[str], classes: Sequence[Any], device: str) -> Any:
+    """The estimator in a file, as an instance of one of `classes`."""
+    name = _name(path)
     try:
         mode = os.stat(name).st_mode
         if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):  # opening a pipe could block
             raise ModelFileError("it is not a regular file")
         with open(name, "rb") as file:
-            return read_estimator(unpack(file), device)
+            return read_estimator(unpack(file), classes, device)
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {name!r}: {error}.") from None

@@ -11,16 +11,16 @@ import numpy as np
 
 from gpuelm._cache import Memo
 from gpuelm.backend.nodes import Nodes
-from gpuelm.estimators.settings import Settings, read_settings
-from gpuelm.estimators.state import Fitted
-from gpuelm.estimators.streams.stream import Checkpoint, Stream
-from gpuelm.estimators.streams.totals import Totals
+from gpuelm.data.survey import Columns, Survey
 from gpuelm.files.network import Document, read_curve, write_curve
 from gpuelm.files.record import Record
 from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample
 from gpuelm.files.values import read_value, write_value
-from gpuelm.hidden.frame import Frame
-from gpuelm.rows.survey import Columns, Survey
+from gpuelm.training.centering import Centering
+from gpuelm.training.settings import Settings, read_settings
+from gpuelm.training.state import Fitted
+from gpuelm.training.streams.stream import Checkpoint, Stream
+from gpuelm.training.streams.totals import Totals
 
 _PARAMETERS = (
     "n_hidden activation init gain scaling direct_links fit_intercept alpha forgetting dtype "
@@ -39,7 +39,7 @@ def write_stream(stream: Stream) -> Document:
     content, later = checkpoint.content, stream.totals
     return {
         "settings": _write_settings(stream.settings),
-        "frame": _write_frame(checkpoint.totals),
+        "frame": _write_centering(checkpoint.totals),
         "checkpoint": {
             "settings": _write_settings(checkpoint.settings),
             "rows": None if isinstance(content, Totals) else write_batch(content, schema),
@@ -55,18 +55,18 @@ def write_stream(stream: Stream) -> Document:
 
 def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     stream = root.child("stream", "settings frame checkpoint statistics pending")
-    schema, frame = fitted.schema, _read_frame(stream, fitted)
-    checkpoint = _read_checkpoint(stream, fitted, frame, device)
+    schema, centering = fitted.schema, _read_centering(stream, fitted)
+    checkpoint = _read_checkpoint(stream, fitted, centering, device)
     totals = checkpoint.content if isinstance(checkpoint.content, Totals) else None
     if totals is None:
         stream.absent("statistics")
     elif stream.has("statistics"):
-        totals = _read_statistics(stream, fitted, frame)
+        totals = _read_statistics(stream, fitted, centering)
         if totals.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
     return Stream(
         schema,
-        _read_settings(stream, fitted, frame, device),
+        _read_settings(stream, fitted, centering, device),
         checkpoint,
         totals,
         tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS)),
@@ -75,10 +75,12 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     )
 
 
-def _read_checkpoint(stream: Record, fitted: Fitted, frame: Frame, device: str) -> Checkpoint:
+def _read_checkpoint(
+    stream: Record, fitted: Fitted, centering: Centering, device: str
+) -> Checkpoint:
     checkpoint = stream.child("checkpoint", "settings rows statistics selection")
-    settings = _read_settings(checkpoint, fitted, frame, device)
-    totals = _read_statistics(checkpoint, fitted, frame)
+    settings = _read_settings(checkpoint, fitted, centering, device)
+    totals = _read_statistics(checkpoint, fitted, centering)
     known: dict[Any, Any] = {}
     if checkpoint.has("selection"):
         selection = checkpoint.child("selection", "alpha curve")
@@ -120,7 +122,7 @@ def _write_settings(settings: Settings) -> Document:
     return {name: write_value(value, name) for name, value in parameters.items()}
 
 
-def _read_settings(parent: Record, fitted: Fitted, frame: Frame, device: str) -> Settings:
+def _read_settings(parent: Record, fitted: Fitted, centering: Centering, device: str) -> Settings:
     stored = parent.child("settings", f"{_PARAMETERS} seed")
     parameters = {name: read_value(stored[name], stored.path(name)) for name in _PARAMETERS.split()}
     try:
@@ -136,35 +138,35 @@ def _read_settings(parent: Record, fitted: Fitted, frame: Frame, device: str) ->
         or (isinstance(spec.init, Nodes) and len(spec.init.weights) != layer.n_features)
     ):
         parent.refuse("settings", "does not describe the layer")
-    if settings.intercept != (frame.shift is not None):
+    if settings.intercept != (centering.shift is not None):
         stored.refuse("fit_intercept", "disagrees with stream.frame.shift")
     return settings.seeded(stored.integer("seed"))
 
 
-def _write_frame(totals: Totals) -> Document:
-    frame = totals.frame
+def _write_centering(totals: Totals) -> Document:
+    centering = totals.centering
     return {
-        "shift": frame.shift,
-        "target_shift": np.full(totals.coding.n_outputs, frame.target_shift, np.float64),
-        "target_unit": np.full(totals.coding.n_outputs, frame.target_unit, np.float64),
-        "weight_unit": float(frame.weight_unit),
+        "shift": centering.shift,
+        "target_shift": np.full(totals.coding.n_outputs, centering.target_shift, np.float64),
+        "target_unit": np.full(totals.coding.n_outputs, centering.target_unit, np.float64),
+        "weight_unit": float(centering.weight_unit),
     }
 
 
-def _read_frame(stream: Record, fitted: Fitted) -> Frame:
-    frame = stream.child("frame", "shift target_shift target_unit weight_unit")
+def _read_centering(stream: Record, fitted: Fitted) -> Centering:
+    centering = stream.child("frame", "shift target_shift target_unit weight_unit")
     coding = fitted.schema.coding
-    target_shift = frame.array("target_shift", coding.n_outputs)
+    target_shift = centering.array("target_shift", coding.n_outputs)
     if coding.kind != "regression" and target_shift.any():
-        frame.refuse("target_shift", "must be 0 in a classifier")
-    target_unit = frame.array("target_unit", coding.n_outputs)
+        centering.refuse("target_shift", "must be 0 in a classifier")
+    target_unit = centering.array("target_unit", coding.n_outputs)
     if (target_unit <= 0).any() or (coding.kind != "regression" and (target_unit != 1).any()):
-        frame.refuse("target_unit", "must be above 0, and 1 in a classifier")
-    return Frame(
-        frame.array("shift", fitted.model.layer.n_columns) if frame.has("shift") else None,
+        centering.refuse("target_unit", "must be above 0, and 1 in a classifier")
+    return Centering(
+        centering.array("shift", fitted.model.layer.n_columns) if centering.has("shift") else None,
         target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
         float(target_unit[0]) if np.ptp(target_unit) == 0 else target_unit,
-        frame.number("weight_unit", positive=True),
+        centering.number("weight_unit", positive=True),
     )
 
 
@@ -182,7 +184,7 @@ def _write_statistics(totals: Totals, stream: Stream) -> Document:
     }
 
 
-def _read_statistics(parent: Record, fitted: Fitted, frame: Frame) -> Totals:
+def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> Totals:
     statistics = parent.child(
         "statistics", "n_rows gram minimum maximum mean std largest_target sample"
     )
@@ -203,4 +205,4 @@ def _read_statistics(parent: Record, fitted: Fitted, frame: Frame) -> Totals:
         statistics.array("std", schema.n_features, at_least=0),
     )
     survey = Survey(columns, statistics.number("largest_target"), sample)
-    return Totals(layer, frame, schema.coding, gram, survey)
+    return Totals(layer, centering, schema.coding, gram, survey)

@@ -58,7 +58,7 @@ class Sensitivity:
 
 
 @dataclass(frozen=True, eq=False)
-class Drawer:
+class NodeSampler:
     """Draws nodes by one rule. An `init` of "given" hands out the user's own."""
 
     init: str

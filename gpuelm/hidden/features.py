@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.nodes import Nodes
+from gpuelm.data.source import Rows
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.hidden.scaling import Scaler, unscaled
 from gpuelm.hidden.spec import check_width, given_nodes
 from gpuelm.linalg.matrices import real_array
 from gpuelm.linalg.rounding import power_of_two
-from gpuelm.rows.source import Rows
 
 
 def _apply(X: Any, nodes: Nodes, scaler: Scaler, dtype: str | None = None) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache
-from gpuelm.backend.nodes import Array, Nodes
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.rounding import safe_unit
 

@@ -8,10 +8,9 @@ import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import move
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
-from gpuelm.rows.source import Rows, is_on_disk
-from gpuelm.rows.survey import check_finite
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.source import Rows, is_on_disk
+from gpuelm.data.survey import check_finite
 
 _HOST_BATCH_BYTES = 1 << 22
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.nodes import Array, Nodes
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Array
+from gpuelm.data.survey import Survey
 from gpuelm.linalg.rounding import power_of_two
-from gpuelm.rows.survey import Survey
 
 SCALINGS = ("robust", "standard", "minmax", None)
 #: Robustly scaled values approach ±SOFT_LIMIT: ``z / sqrt(1 + (z / SOFT_LIMIT)²)``.

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpuelm.backend.memory import Budget
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
-from gpuelm.linalg.problem import Probe, Problem, Shape
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.linalg.problem import Problem, Shape, ValidationRows
 
 
 class ArrayProblem(Problem):
@@ -42,9 +41,9 @@ class ArrayProblem(Problem):
                 out[rows, :] = block
             yield first, block
 
-    def probe(self, size: int) -> Probe:
+    def probe(self, size: int) -> ValidationRows:
         rows = slice(self._first_probed, min(self._first_probed + size, self.shape.n_rows))
         weight = self._weight[rows]
         shape = replace(self.shape, n_rows=len(weight))
         problem = ArrayProblem(self.backend, self._A[rows, :], self._Y[rows, :], shape, weight)
-        return Probe(problem, np.arange(rows.start, rows.stop), weight, weight)
+        return ValidationRows(problem, np.arange(rows.start, rows.stop), weight, weight)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.rounding import checked_squares
 
 

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import gather_gram, gram_bytes
-from gpuelm.linalg.problem import HeldOut, Options, Probe, Problem, Shape, Solution
+from gpuelm.linalg.problem import HeldOut, Options, Problem, Shape, Solution, ValidationRows
 from gpuelm.linalg.rounding import rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
@@ -53,7 +52,11 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
 
 
 def solve_gram(
-    backend: Backend, gram: Array, shape: Shape, alpha: float | None, probe: Callable[[int], Probe]
+    backend: Backend,
+    gram: Array,
+    shape: Shape,
+    alpha: float | None,
+    probe: Callable[[int], ValidationRows],
 ) -> Solution:
     """Solve from the Gram matrix of all rows and a sample of them. None chooses `alpha`."""
     if alpha is None:
@@ -89,7 +92,7 @@ class RidgeFit:
         self._floor = np.where(self._factor.ridge > penalty, self._factor.ridge, self._floor)
         self.coef = backend.to_host(self._factor.solve(gram[n + 1 :, :p]))
 
-    def held_out(self, probe: Probe) -> HeldOut:
+    def held_out(self, probe: ValidationRows) -> HeldOut:
         """The exact leave-one-out outputs of the probe's rows."""
         if self._factor is None:
             leverage = self._spectrum.leave_one_out(probe, self._gains[None, :])[1][:, 0]
@@ -129,7 +132,7 @@ def _decompose(backend: Backend, gram: Array, shape: Shape) -> Spectrum:
     return Spectrum(backend, shape, values, vectors, moments, means, weight)
 
 
-def _choose_alpha(backend: Backend, gram: Array, shape: Shape, probe: Probe) -> Solution:
+def _choose_alpha(backend: Backend, gram: Array, shape: Shape, probe: ValidationRows) -> Solution:
     floor = rounding_floor(diagonal_of(backend, gram)[: shape.n_unknowns], shape.dtype)
     spectrum = _decompose(backend, gram, shape)
     least = spectral_floor(spectrum.values, floor[: shape.n_columns])

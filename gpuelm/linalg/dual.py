@@ -8,11 +8,10 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.operators import SWEEP_FLOPS
-from gpuelm.linalg.problem import Probe, Problem, Solution
+from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import checked_squares, rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import (
     ROUNDING_SHARE,
@@ -31,7 +30,7 @@ _SAFE_RIDGE = 64  # times the rounding floor
 class _Kernel:
     """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem. The probe's are its `rows`."""
 
-    def __init__(self, problem: Problem, probe: Probe) -> None:
+    def __init__(self, problem: Problem, probe: ValidationRows) -> None:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
         problem.progress.stage("Kernel matrix", shape.n_rows)
         self.block = problem.gather()
@@ -117,7 +116,7 @@ def solve_dual(problem: Problem, alpha: float | None) -> Solution:
     return _by_cholesky(kernel, alpha, probe)
 
 
-def _by_cholesky(kernel: _Kernel, alpha: float, probe: Probe) -> Solution:
+def _by_cholesky(kernel: _Kernel, alpha: float, probe: ValidationRows) -> Solution:
     backend, n_rows = kernel.backend, kernel.shape.n_rows
     # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
     least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
@@ -145,7 +144,7 @@ def _inverse_diagonal(factor: Factor, rows: np.ndarray) -> np.ndarray:
     return diagonal
 
 
-def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: Probe) -> Solution:
+def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: ValidationRows) -> Solution:
     backend, targets = kernel.backend, kernel.targets
     values, vectors = (
         backend.to_host(array) for array in backend.eigh(backend.cast(kernel.matrix, "float64"))

@@ -1,6 +1,6 @@
 """The Gram matrix of a problem's blocks: the one statistic that adds up over rows."""
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.problem import Problem, Shape
 
 # float32 sums are moved to float64 after this many rows, which bounds their rounding error.

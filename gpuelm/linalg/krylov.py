@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.operators import Operator
 from gpuelm.linalg.projected import Monitor, Projection
 from gpuelm.linalg.recurrence import Recurrence

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.operators import BlockOperator, kept_rows
-from gpuelm.linalg.problem import Options, Probe, Problem, Shape, Solution
+from gpuelm.linalg.problem import Options, Problem, Shape, Solution, ValidationRows
 from gpuelm.linalg.selection import SELECTION_ROWS, Errors, gcv, held_out, lost_in_rounding
 
 _FOLDS = 5
@@ -61,7 +61,7 @@ def lanczos_bytes(shape: Shape, options: Options) -> int:
 
 def _share_memory(
     problem: Problem, options: Options
-) -> tuple[Probe, BlockOperator, BlockOperator, int]:
+) -> tuple[ValidationRows, BlockOperator, BlockOperator, int]:
     """Return the probe, the operators of its rows and of all rows, and the most steps.
 
     Beyond the least memory, the probe takes up to two thirds. More steps take up to half of what
@@ -83,7 +83,7 @@ def _share_memory(
     return probe, sampled, operator, steps
 
 
-def _folds(probe: Probe, n_rows: int) -> np.ndarray:
+def _folds(probe: ValidationRows, n_rows: int) -> np.ndarray:
     """The fold of each probe row, or -1. A fold takes a fifth of the rows or half the probe."""
     size, n_folds = len(probe.positions), _n_folds(n_rows)
     if size < 2:
@@ -93,7 +93,9 @@ def _folds(probe: Probe, n_rows: int) -> np.ndarray:
     return np.where(fold < n_folds, fold, -1)
 
 
-def _perturbation(problem: Problem, probe: Probe, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _perturbation(
+    problem: Problem, probe: ValidationRows, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A small random ±size vector for each output, (K, N), and the sizes."""
     shape, backend = problem.shape, problem.backend
     parts = probe.problem.map_blocks(

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend.devices import make_budget
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.costs import sketch_size
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.matrices import Matrix, MatrixOperator

@@ -11,8 +11,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import HOST, Home, is_foreign, locate, move
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram

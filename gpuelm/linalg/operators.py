@@ -10,8 +10,7 @@ import numpy as np
 
 from gpuelm._progress import SILENT, Progress
 from gpuelm.backend.memory import Budget
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.problem import Problem, Shape
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.operators import Hashing, Operator
 from gpuelm.linalg.problem import Shape

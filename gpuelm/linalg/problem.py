@@ -9,8 +9,7 @@ import numpy as np
 
 from gpuelm._progress import SILENT, Progress
 from gpuelm.backend.memory import Budget
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 
 T = TypeVar("T")
 
@@ -67,7 +66,7 @@ class Problem(ABC):
         """
 
     @abstractmethod
-    def probe(self, size: int) -> "Probe":
+    def probe(self, size: int) -> "ValidationRows":
         """A sample of at most `size` of the rows, to measure errors on."""
 
     def total(self, statistic: Callable[["Problem"], Array]) -> Array:
@@ -117,7 +116,7 @@ class Problem(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class ValidationRows:
     """Sampled rows: their positions, own weights, and the weights that they stand for."""
 
     problem: Problem
@@ -130,9 +129,11 @@ class Probe:
         """Times the rows' weighted squared errors, these add up to the mean over all rows."""
         return self.represented / self.weight / self.represented.sum()
 
-    def take(self, rows: np.ndarray) -> "Probe":
+    def take(self, rows: np.ndarray) -> "ValidationRows":
         """The bookkeeping for some of the rows. `problem` keeps all of them."""
-        return Probe(self.problem, self.positions[rows], self.weight[rows], self.represented[rows])
+        return ValidationRows(
+            self.problem, self.positions[rows], self.weight[rows], self.represented[rows]
+        )
 
 
 @dataclass(frozen=True)

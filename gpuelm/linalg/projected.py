@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.recurrence import Recurrence, bidiagonal
 from gpuelm.linalg.rounding import checked_squares
 

@@ -11,8 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 
 Sweep = Callable[[Array, Array], Array]
 

@@ -65,6 +65,6 @@ def shrinkage(squares: np.ndarray) -> np.ndarray:
     return np.sqrt(cap / np.maximum(squares, cap))
 
 
-def is_lone(leverage: np.ndarray, dtype: str) -> np.ndarray:
+def has_unit_leverage(leverage: np.ndarray, dtype: str) -> np.ndarray:
     """Which rows alone decide their own fit, as far as rounding lets one tell."""
     return ~(1 - leverage.astype(np.float64) > np.finfo(dtype).eps ** 0.6)

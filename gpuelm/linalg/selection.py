@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.linalg.problem import HeldOut, Probe, Shape
-from gpuelm.linalg.rounding import is_lone
+from gpuelm.backend.portable import Array
+from gpuelm.linalg.problem import HeldOut, Shape, ValidationRows
+from gpuelm.linalg.rounding import has_unit_leverage
 
 #: Rows whose leave-one-out error chooses a parameter.
 SELECTION_ROWS = 5000
@@ -33,10 +33,12 @@ def alpha_grid(floor: float, largest_eigenvalue: float) -> np.ndarray:
 
 def left_out(residuals: np.ndarray, leverage: np.ndarray, dtype: str) -> np.ndarray:
     """Divide residuals by ``1 - leverage``. NaN marks rows where rounding hides the answer."""
-    return residuals / np.where(is_lone(leverage, dtype), np.nan, 1 - leverage.astype(np.float64))
+    return residuals / np.where(
+        has_unit_leverage(leverage, dtype), np.nan, 1 - leverage.astype(np.float64)
+    )
 
 
-def held_out(probe: Probe, targets: np.ndarray, residuals: np.ndarray) -> HeldOut:
+def held_out(probe: ValidationRows, targets: np.ndarray, residuals: np.ndarray) -> HeldOut:
     """Out-of-sample outputs, from the weighted targets and out-of-sample residuals of a probe."""
     known = np.isfinite(residuals).all(axis=1)
     root = np.sqrt(probe.weight[known])[:, None]
@@ -57,7 +59,7 @@ class Errors:
     The rows are weighted, and the mean over the outputs is taken. The first model is the constant.
     """
 
-    probe: Probe
+    probe: ValidationRows
     squares: np.ndarray
 
     @property

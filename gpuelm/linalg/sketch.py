@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.costs import sketch_size, sketch_solver_bytes
 from gpuelm.linalg.operators import BlockOperator
 from gpuelm.linalg.preconditioned import Iterate, SketchedRidge
-from gpuelm.linalg.problem import HeldOut, Options, Probe, Problem, Solution
+from gpuelm.linalg.problem import HeldOut, Options, Problem, Solution, ValidationRows
 from gpuelm.linalg.selection import (
     SELECTION_ROWS,
     Errors,
@@ -41,7 +41,7 @@ class _Trial:
 class _Trials:
     """Solves at one ridge after another, and estimates each one's leave-one-out error."""
 
-    def __init__(self, problem: Problem, options: Options, probe: Probe) -> None:
+    def __init__(self, problem: Problem, options: Options, probe: ValidationRows) -> None:
         shape = problem.shape
         size = sketch_size(shape, options, problem.backend, problem.budget)
         operator = BlockOperator(problem, sketch_solver_bytes(shape, size))

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
-from gpuelm.linalg.problem import HeldOut, Probe, Shape
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.linalg.problem import HeldOut, Shape, ValidationRows
 from gpuelm.linalg.selection import Errors, held_out, left_out, residuals_of
 
 
@@ -34,7 +33,7 @@ class Spectrum:
             return coef
         return np.column_stack([coef, self.means[n + 1 :] - coef @ self.means[:n]])
 
-    def leave_one_out(self, probe: Probe, gains: np.ndarray) -> tuple[Errors, np.ndarray]:
+    def leave_one_out(self, probe: ValidationRows, gains: np.ndarray) -> tuple[Errors, np.ndarray]:
         """The errors and the leverages, (m, n), of the probe's rows under each row of `gains`."""
         backend, shape, xp = self.backend, self.shape, self.backend.xp
         n, dtype = shape.n_columns, shape.dtype
@@ -65,7 +64,7 @@ class Spectrum:
         return Errors(probe, squares), leverage
 
 
-def outputs_by_leverage(probe: Probe, coef: np.ndarray, leverage: np.ndarray) -> HeldOut:
+def outputs_by_leverage(probe: ValidationRows, coef: np.ndarray, leverage: np.ndarray) -> HeldOut:
     """Leave-one-out outputs of a linear smoother, from its coefficients and the rows' leverages."""
     backend, shape = probe.problem.backend, probe.problem.shape
     device_coef = backend.upload(coef, shape.dtype)

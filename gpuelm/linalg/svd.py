@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.direct import is_wide
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import Options, Problem, Shape, Solution

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gpuelm.backend import cpu_products, threads
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.cpu import CPU, products, threads
 from gpuelm.backend.nodes import Nodes
 
 
@@ -29,7 +28,7 @@ def assert_close(actual, expected, dtype):
 @pytest.mark.parametrize("shape", [(1, 5), (1043, 333), (2049, 9), (35, 3001)])
 @pytest.mark.parametrize("masked", [False, True])
 def test_sweep(monkeypatch, dtype, draw, n_vectors, shape, masked):
-    monkeypatch.setattr(cpu_products, "_SWEEP_BYTES", 1024)  # many tiles, in several sums
+    monkeypatch.setattr(products, "_SWEEP_BYTES", 1024)  # many tiles, in several sums
     A, V, scale = draw(*shape), draw(n_vectors, shape[1]), draw(n_vectors)
     wide = draw(n_vectors, shape[0] + 4)
     before, U = wide.copy(), wide[:, 2:-2]
@@ -45,7 +44,7 @@ def test_sweep(monkeypatch, dtype, draw, n_vectors, shape, masked):
 @pytest.mark.parametrize("way", ["direct", "strided", "without SciPy's loop"])
 def test_sketch(monkeypatch, dtype, draw, way):
     if way == "without SciPy's loop":
-        monkeypatch.setattr(cpu_products, "csc_matvecs", None)
+        monkeypatch.setattr(products, "csc_matvecs", None)
     S, A = (draw(n, 14)[:, ::2] if way == "strided" else draw(n, 7) for n in (50, 31))
     buckets, signs = np.random.default_rng(1).permutation(50)[:31], np.sign(draw(31))
     expected = S + (np.eye(50)[buckets].T * signs) @ A

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuelm import ELMRegressor
-from gpuelm.backend import threads
-from gpuelm.backend.cpu import CPU, CpuBackend
+from gpuelm.backend.cpu import CPU, CpuBackend, threads
 from tests.helpers import curved
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from gpuelm import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.backend.nodes import ACTIVATIONS
-from gpuelm.estimators.growth.nodes import Supply
+from gpuelm.training.growth.nodes import Supply
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 FIXED = {"init": "normal", "gain": 2.0, "direct_links": False, "n_candidates": 1, "random_state": 0}

@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
-from gpuelm.backend import cpu_dense, threads
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.cpu import CPU, dense, threads
 from gpuelm.backend.memory import Budget
 from gpuelm.linalg import dual
 from gpuelm.linalg.arrays import ArrayProblem
@@ -60,8 +59,8 @@ def test_a_wide_problem_leaves_out_the_rows_that_it_probes(backend, monkeypatch)
 
 
 def test_a_kernel_matrix_that_a_failed_factorisation_has_spoilt_is_made_again(monkeypatch):
-    factorise, calls = cpu_dense.cholesky, count()
-    monkeypatch.setattr(cpu_dense, "cholesky", lambda A: factorise(A) and next(calls) > 0)
+    factorise, calls = dense.cholesky, count()
+    monkeypatch.setattr(dense, "cholesky", lambda A: factorise(A) and next(calls) > 0)
     problem, A, Y = problem_of(CPU, 40, 55)
     coef = dual.solve_dual(problem, 3.0).coef
     assert next(calls) == 2

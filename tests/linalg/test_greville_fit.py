@@ -77,7 +77,7 @@ def test_each_place_takes_the_candidate_that_a_refit_prefers(backend, alpha):
     A, Y = problem(2 + 6 * 5)
     fit = GrowingFit(backend, backend.upload(Y.T), 8, alpha)
     fit.add(filled(fit, A[:, :2]))
-    best, rows, _ = choose(fit, fit.project(filled(fit, A[:, 2:], 5), 0), 6, beyond_luck=False)
+    best, rows, _ = choose(fit, fit.project(filled(fit, A[:, 2:], 5), 0), 6, only_significant=False)
     fit.add_projected(best)
     chosen = [0, 1]
     for place in np.arange(2, 32).reshape(6, 5):
@@ -91,12 +91,12 @@ def test_charges_make_leave_one_out_honest_on_noise():
     A, y = rng.standard_normal((8000, 40 * 16)), rng.standard_normal((8000, 1))
     fit = GrowingFit(CPU, y[:800].T.copy(), 40, 0)
     pool = fit.project(filled(fit, A[:800], 16), 0)
-    assert np.count_nonzero(choose(fit, pool, 40, beyond_luck=True)[2]) <= 4
-    best, rows, charges = choose(fit, pool, 40, beyond_luck=False)
+    assert np.count_nonzero(choose(fit, pool, 40, only_significant=True)[2]) <= 4
+    best, rows, penalties = choose(fit, pool, 40, only_significant=False)
     claimed = fit.add_projected(best)[-1, LOO] / np.sum(y[:800] ** 2)
     true = np.sum((A[800:, rows] @ fit.weights().T - y[800:]) ** 2) / np.sum(y[800:] ** 2)
     assert claimed < 0.8 * true
-    assert claimed * np.exp(charges.sum()) == pytest.approx(true, rel=0.1)
+    assert claimed * np.exp(penalties.sum()) == pytest.approx(true, rel=0.1)
 
 
 @pytest.mark.parametrize("alpha", [0, 3.0])

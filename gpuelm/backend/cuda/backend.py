@@ -19,7 +19,8 @@ from gpuelm.backend.cuda.launchers import (
 )
 from gpuelm.backend.cuda.layout import is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
-from gpuelm.backend.nodes import Array, Nodes
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Array
 
 #: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
 NARROW = 64

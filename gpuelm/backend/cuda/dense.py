@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.cuda.transfer import Uploader
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 
 # cuBLAS may add a whole block's rows into one float32 accumulator, whose error grows with their
 # number. Shorter runs, added up afterwards, keep it near that of a CPU's blocked sum.

@@ -8,8 +8,7 @@ from typing import Any
 from gpuelm.backend.cuda.backend import CudaBackend
 from gpuelm.backend.cuda.probe import cuda_version, device_count
 from gpuelm.backend.memory import format_bytes
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 
 _backends: dict[tuple[Any, int], Backend] = {}
 _lock = threading.Lock()

@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuelm.backend.cuda import sources
 from gpuelm.backend.cuda.layout import has_dense_rows, is_writable_as, pack_size, stride
-from gpuelm.backend.nodes import Array, Nodes
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Array
 
 # These mirror the constants of the same names in the sources.
 WARP, WARPS, THREADS = 32, 8, 256

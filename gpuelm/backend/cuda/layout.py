@@ -1,6 +1,6 @@
 """What a kernel may assume of an array. CuPy passes a bare address and checks nothing."""
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 
 
 def has_dense_rows(array: Array) -> bool:

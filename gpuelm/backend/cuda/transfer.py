@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 
 #: Arrays up to this size are left to CuPy, which queues them on the compute stream.
 SMALL_BYTES = 1 << 20

@@ -17,15 +17,15 @@ _TRUSTED = 1e3
 
 
 def choose(
-    fit: GrowingFit, pool: Projected, n_places: int, *, beyond_luck: bool
+    fit: GrowingFit, pool: Projected, n_places: int, *, only_significant: bool
 ) -> tuple[Projected, np.ndarray, np.ndarray]:
-    """Choose one of each place's consecutive candidates. Return them, their rows, and charges.
+    """Choose one of each place's consecutive candidates. Return them, their rows and penalties.
 
     The best of several candidates fits the noise better than any one does, and leave-one-out
-    cannot see that: the training error falls, and the true error rises, by the lucky part of the
-    gain. A charge is twice that part, as a share of the squared residual. With `beyond_luck`, a
-    place takes its first candidate, at no charge, unless noise alone would rarely gain as much as
-    the best does.
+    cannot see that: the training error falls, and the true error rises, by the part of the gain
+    that is noise. The selection penalty is twice that part, as a share of the squared residual.
+    With `only_significant`, a place takes its first candidate, with no penalty, unless noise alone
+    would rarely gain as much as the best does.
     """
     backend, xp, basis = fit.backend, fit.backend.xp, fit.basis
     gram, moments, sizes, squares, n_outputs = _summarise(fit, pool)
@@ -34,17 +34,17 @@ def choose(
     # In noise variances: about the mean excess of the largest of `width` chi-squared gains, and
     # Laurent and Massart's bound on their tail at 1 / width.
     x = np.log(width) / n_outputs
-    luck, rare = x + np.sqrt(x), 1 + 2 * (x + np.sqrt(x))
-    chosen, charges = np.arange(n_places) * width, np.zeros(n_places)
+    expected, critical = x + np.sqrt(x), 1 + 2 * (x + np.sqrt(x))
+    chosen, penalties = np.arange(n_places) * width, np.zeros(n_places)
     overlaps = np.zeros((n_places, len(gram)))
     for place in range(n_places):
         rows = slice(place * width, (place + 1) * width)
         usable = lengths[rows] > floors[rows]
         gains = np.sum(moments[rows] ** 2, axis=1) / np.where(usable, lengths[rows], np.inf)
         noise = squares / max(1.0, fit.n_rows - _freedom(fit, place))
-        if gains.max() > beyond_luck * rare * noise and noise > 0:
+        if gains.max() > only_significant * critical * noise and noise > 0:
             chosen[place] += gains.argmax()
-            charges[place] = 2 * min(gains.max() - gains.mean(), luck * noise) / squares
+            penalties[place] = 2 * min(gains.max() - gains.mean(), expected * noise) / squares
         j = chosen[place]
         if lengths[j] > floors[j]:
             length = np.sqrt(lengths[j])
@@ -55,7 +55,7 @@ def choose(
             squares -= t @ t
     index = backend.upload(chosen)
     parts = (xp.take(part, index, axis=0) for part in (pool.rest, pool.Z, pool.sizes))
-    return Projected(*parts), chosen, charges
+    return Projected(*parts), chosen, penalties
 
 
 def _freedom(fit: GrowingFit, place: int) -> float:

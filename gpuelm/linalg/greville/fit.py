@@ -12,10 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from gpuelm.backend.nodes import Array
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.greville.basis import Basis
-from gpuelm.linalg.rounding import checked_squares, is_lone
+from gpuelm.linalg.rounding import checked_squares, has_unit_leverage
 
 #: The columns of a table of scores: sums of squared residuals, of squared leave-one-out residuals
 #: (infinite where a row alone decides its own fit), and what the fit's `measure` returns.
@@ -64,7 +63,7 @@ class GrowingFit:
         self.residual[:, : self.n_rows] = targets
         self.leverage = backend.zeros((self.n_rows,), dtype)
         self.n_columns = 0
-        self._measure, self._excused = measure, backend.zeros((self.n_rows,), dtype)
+        self._measure, self._skipped = measure, backend.zeros((self.n_rows,), dtype)
         most = min(capacity, length)
         self._lower, self._t = np.zeros((most, most)), np.zeros((most, n_targets))
         self._columns = np.zeros(most, np.intp)
@@ -128,20 +127,20 @@ class GrowingFit:
 
     def read_scores(self, updates: np.ndarray) -> np.ndarray:
         train, loo, leverage, measured = updates[:, -4:].T
-        loo = np.where(is_lone(leverage, self.basis.dtype), np.inf, loo)
+        loo = np.where(has_unit_leverage(leverage, self.basis.dtype), np.inf, loo)
         return np.column_stack([train, loo, measured])
 
-    def excuse_lone_rows(self) -> None:
+    def skip_unit_leverage_rows(self) -> None:
         """Leave a few rows that the present columns fit exactly out of the leave-one-out error.
 
         A column that is zero but for one row would otherwise make it infinite at every size.
         """
         backend = self.backend
         leverage = backend.to_host(self.leverage)
-        lone = is_lone(leverage, self.basis.dtype)
+        lone = has_unit_leverage(leverage, self.basis.dtype)
         if 0 < lone.sum() <= self.n_rows // 10:
-            self._excused = backend.upload(leverage * lone)
-            self.leverage -= self._excused
+            self._skipped = backend.upload(leverage * lone)
+            self.leverage -= self._skipped
 
     def truncate(self, n_columns: int) -> None:
         """Go back to the fit on the first columns."""
@@ -167,7 +166,7 @@ class GrowingFit:
     def at_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The targets and residuals, (m, K), and leverages of some rows, on the host."""
         backend, xp, index = self.backend, self.backend.xp, self.backend.upload(rows)
-        parts = self.targets, self.residual, (self.leverage + self._excused)[None, :]
+        parts = self.targets, self.residual, (self.leverage + self._skipped)[None, :]
         host = backend.to_host(xp.concat([xp.take(part, index, axis=1) for part in parts]))
         targets, residuals = np.split(host[:-1].astype(np.float64), 2)
         return targets.T, residuals.T, host[-1]

@@ -8,7 +8,7 @@ import scipy.sparse
 from gpuelm._checks import check_number
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import HOST, move
-from gpuelm.backend.nodes import Array
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.greville.basis import BLOCK, Basis
 from gpuelm.linalg.greville.factor import SmallFactor
 from gpuelm.linalg.matrices import largest_entry, real_array

@@ -1,0 +1,5 @@
+"""The NumPy backend."""
+
+from gpuelm.backend.cpu.backend import CPU, CpuBackend
+
+__all__ = ["CPU", "CpuBackend"]

@@ -1,0 +1,122 @@
+"""The NumPy backend."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, TypeVar
+
+import array_api_compat.numpy
+import numpy as np
+import scipy.linalg
+
+from gpuelm.backend.cpu import dense, features, products, threads
+from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.portable import Array, Backend
+
+T = TypeVar("T")
+
+
+def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
+    """A small factorisation gains less from BLAS's threads than their spinning costs after it."""
+    return threads.threaded_blas() if A.size * min(A.shape) > 5e8 else nullcontext()
+
+
+class CpuBackend(Backend):
+    block_bytes = 1 << 23
+
+    def __init__(self) -> None:
+        super().__init__(array_api_compat.numpy, "cpu")
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+    def empty(self, shape: tuple[int, ...], dtype: str = "float64") -> Array:
+        return np.empty(shape, dtype)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.astype(dtype, copy=False)
+
+    def upload(self, array: np.ndarray, dtype: str | None = None) -> Array:
+        return np.asarray(array, dtype=dtype, order="C")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def contiguous(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        return threads.serial_blas()
+
+    @cached_property
+    def flops_per_byte(self) -> float:  # type: ignore[override]
+        # Measured on two cores. Past a few, memory is taken to keep up with the root of the count.
+        base = 9.0 if threads.has_wide_vectors() else 5.0
+        return base * max(1.0, threads.usable_cores() / 4) ** 0.5
+
+    def workers(self, flops: float = math.inf) -> int:
+        return threads.workers_for(min(flops, 1e18))
+
+    def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
+        return threads.split(task, n_rows, workers)
+
+    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
+        return features.load(nodes, dtype)
+
+    def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
+        return features.activate(products, nodes, squares)
+
+    def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
+        features.features(Z, nodes, out, shift)
+
+    def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:
+        return features.predict(Z, nodes, coef)
+
+    def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
+        dense.syrk(A, out, outer)
+
+    def cholesky(
+        self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False
+    ) -> Array | None:
+        work = A
+        if not (overwrite and A.dtype == dtype and A.flags.carray):
+            work = np.zeros(A.shape, dtype)
+            for stop in range(256, len(A) + 256, 256):  # only the lower triangle
+                work[stop - 256 : stop, :stop] = A[stop - 256 : stop, :stop]
+        np.fill_diagonal(work, A.diagonal() + diagonal)
+        return work if dense.cholesky(work) else None
+
+    def solve_triangular(self, factor: Array, B: Array, *, transposed: bool = False) -> Array:
+        result = np.array(B, order="C")
+        dense.solve_rows(factor, result, transposed)
+        return result
+
+    def eigh(self, A: Array) -> tuple[Array, Array]:
+        with _threads_for(A):
+            values, vectors = np.linalg.eigh(A, UPLO="L")
+        return values, vectors
+
+    def qr(self, A: Array) -> Array:
+        with _threads_for(A):
+            return np.linalg.qr(A, mode="r")
+
+    def svd(self, A: Array) -> tuple[Array, Array, Array]:
+        with _threads_for(A):
+            try:
+                return super().svd(A)
+            except np.linalg.LinAlgError:  # divide and conquer can fail where QR iteration does not
+                U, s, Vt = scipy.linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
+                return U, s, Vt
+
+    def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
+        products.sketch(S, A, buckets, signs)
+
+    def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
+        return products.sweep(A, V, U, scale, mask)
+
+    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
+        return products.greville_update(q, residual, leverage)
+
+
+CPU = CpuBackend()

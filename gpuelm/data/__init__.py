@@ -1,0 +1,1 @@
+"""Input checks, sources of rows in memory, on disk or on a cluster, and their survey. Private."""

@@ -1,0 +1,104 @@
+"""From the arguments of ``fit`` to a row source with its classes and weights."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuelm._checks import check_number
+from gpuelm.data.inputs import check_rows, feature_names, is_dask
+from gpuelm.data.source import Source, read_size
+from gpuelm.data.tally import Tally, tally_rows
+from gpuelm.data.targets import Coding
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What a model's X and y look like."""
+
+    n_features: int
+    names: np.ndarray | None
+    coding: Coding
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked targets and weights, with X's values still to be checked by the survey."""
+
+    source: Source
+    schema: Schema
+    tally: Tally
+
+    def weighted(self, class_weight: Any, forgetting: float = 1.0, n_before: int = 0) -> Source:
+        """The rows that count, with their final weights."""
+        return self.source.configured(
+            coding=self.schema.coding,
+            class_weights=_class_weights(class_weight, self.tally, self.schema.coding),
+            forgetting=forgetting,
+            n_before=n_before,
+        )
+
+    def for_fit(self, class_weight: Any = None, forgetting: float = 1.0) -> Source:
+        """As ``weighted``, for data that must make a model on their own."""
+        coding = self.schema.coding
+        if isinstance(class_weight, dict) and coding.kind == "classes":
+            known = set(coding.labels.tolist())
+            if set(class_weight) - known and known - set(class_weight):
+                raise ValueError(
+                    f"class_weight names {sorted(set(class_weight) - known, key=str)}, which y "
+                    f"does not hold, and leaves out {sorted(known - set(class_weight))}."
+                )
+        source = self.weighted(class_weight, forgetting)
+        if source.n_rows == 0:
+            raise ValueError("All weights are zero. At least one row needs a weight above zero.")
+        return source
+
+
+def read_dataset(X: Any, y: Any, weight: Any, classify: bool, memory_limit: int | None) -> Dataset:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    source: Source
+    if is_dask(X):
+        from gpuelm.data.distributed import DaskRows, example_row
+
+        names, source = feature_names(example_row(X)), DaskRows.of(X, y, weight, classify)
+    else:
+        if is_dask(y) or is_dask(weight):
+            raise ValueError("y or sample_weight is a Dask collection, but X is not. Compute it.")
+        names, rows = feature_names(X), check_rows(X, y, weight, classify)
+        source = replace(rows, read_bytes=read_size(memory_limit))
+    tally, coding = source.fold(tally_rows, Tally.merge), source.coding
+    if classify:
+        classes = tally.labels if coding.kind == "classes" else np.arange(coding.n_outputs)
+        coding = replace(coding, classes=classes)
+    return Dataset(source, Schema(source.n_features, names, coding), tally)
+
+
+def _class_weights(class_weight: Any, tally: Tally, coding: Coding) -> np.ndarray | None:
+    """One weight for each class, or for each label's absence and presence, (2, K)."""
+    if class_weight is None:
+        return None
+    totals, multilabel = tally.totals, coding.kind == "multilabel"
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        assert totals is not None
+        present = totals > 0
+        return tally.weight / (present.sum(axis=0).clip(1) * np.where(present, totals, np.inf))
+    tables = class_weight if isinstance(class_weight, list) and multilabel else [class_weight]
+    if not all(isinstance(table, dict) for table in tables) or len(tables) not in (
+        1,
+        coding.n_outputs,
+    ):
+        raise ValueError(
+            "class_weight must be None, 'balanced', a dict from label to weight, or for "
+            f"multilabel targets a list with one such dict for each label, not {class_weight!r}."
+        )
+    if multilabel and (wrong := [key for table in tables for key in table if key not in (0, 1)]):
+        raise ValueError(
+            f"For multilabel targets the keys of class_weight are 0 and 1, not {wrong[0]!r}. To "
+            "weigh each label differently, give a list with one dict for each."
+        )
+    labels = [0, 1] if multilabel else coding.labels.tolist()
+    weights = np.array(
+        [[check_number(f"class_weight[{c!r}]", t.get(c, 1), low=0) for t in tables] for c in labels]
+    )
+    return np.broadcast_to(weights, (2, coding.n_outputs)) if multilabel else weights[:, 0]

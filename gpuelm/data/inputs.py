@@ -1,0 +1,173 @@
+"""Whatever the caller passes as X, y or weights, checked and in a form that can be sliced."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from gpuelm.backend.devices import HOST, Home, is_foreign, locate, to_numpy
+from gpuelm.data.source import Rows, is_on_disk
+from gpuelm.data.targets import Coding
+
+_TEXT_CURE = (
+    "Encode it as numbers, for example with sklearn.preprocessing.OneHotEncoder, or drop it."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """X as a 2-D array that is dense, CSR or on disk. Its values are not yet checked."""
+
+    X: Any
+    home: Home = HOST
+
+    @property
+    def output_dtype(self) -> str:
+        return self.home.backend.dtype_of(self.X)
+
+
+def is_dask(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__") and not hasattr(array, "coords")
+
+
+def feature_names(X: Any) -> np.ndarray | None:
+    """A DataFrame's column names, by scikit-learn's rules, without touching any estimator."""
+    if isinstance(X, np.ndarray):
+        return None
+    holder = BaseEstimator()
+    validate_data(holder, X, skip_check_array=True)
+    return getattr(holder, "feature_names_in_", None)
+
+
+def _refuse_text(X: Any) -> None:
+    """Name the first column that holds text or dates. Text is never read as a number."""
+    if hasattr(X, "iloc") and hasattr(X, "columns"):
+        suspects = [i for i, dtype in enumerate(X.dtypes) if dtype.kind not in "biuf"]
+        columns = ((X.columns[i], np.asarray(X.iloc[:, i])) for i in suspects)
+    elif isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OSUTMm":
+        columns = enumerate(X.T)  # type: ignore[assignment]
+    else:
+        return
+    for name, values in columns:
+        if values.dtype.kind in "Mm" or any(hasattr(value, "isoformat") for value in values[:1]):
+            raise ValueError(
+                f"Column {name!r} of X holds dates or times. Turn it into numbers, such as seconds."
+            )
+        text = next((value for value in values.tolist() if isinstance(value, str | bytes)), None)
+        if text is not None:
+            raise ValueError(f"Column {name!r} of X holds text, such as {text!r}. {_TEXT_CURE}")
+
+
+def _check_shape(X: Any, real: bool) -> None:
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array, but X has the shape {X.shape}. Reshape your data to "
+            "(n_samples, n_features)."
+        )
+    if 0 in X.shape:
+        raise ValueError(f"X has the shape {X.shape}, but needs at least 1 row and 1 column.")
+    if not real:
+        raise ValueError(f"X must hold real numbers, but its dtype is {X.dtype}.")
+
+
+def check_table(X: Any) -> Table:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return Table(X)
+    if is_on_disk(X):
+        _check_shape(X, np.dtype(X.dtype).kind in "biuf")
+        return Table(X)
+    if is_foreign(X):
+        X, home = locate(X)
+        _check_shape(X, home.backend.xp.isdtype(X.dtype, ("bool", "integral", "real floating")))
+        return Table(X, home)
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    elif isinstance(X, list | tuple):
+        X = _from_list(X)
+    _refuse_text(X)
+    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    if scipy.sparse.issparse(X):
+        X = scipy.sparse.csr_array(X)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif X.dtype == object:
+        X = X.astype(np.float64)
+    return Table(X)
+
+
+def _from_list(values: Any) -> np.ndarray:
+    """NumPy turns the numbers in a list that holds any text into text. Keep each as it is."""
+    array = np.asarray(values)
+    if array.dtype.kind in "SU" and not all(
+        isinstance(v, str | bytes) for v in np.array(values, object).flat
+    ):
+        return np.array(values, object)
+    return array
+
+
+def host_array(values: Any) -> Any:
+    if is_on_disk(values):
+        return values
+    if scipy.sparse.issparse(values):
+        return values.toarray()
+    if np.ma.is_masked(values):
+        return np.ma.filled(values.astype(np.float64), np.nan)
+    return _from_list(values) if isinstance(values, list | tuple) else np.asarray(to_numpy(values))
+
+
+def _numeric(values: Any, name: str) -> Any:
+    kind = np.dtype(values.dtype).kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} is complex.")
+    if kind in "biuf":
+        return values
+    if kind == "O" and not any(isinstance(value, str | bytes) for value in values.flat):
+        try:
+            return values.astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+    cure = " For labels, use a classifier." if name == "y" else ""
+    raise ValueError(f"{name} must hold numbers, and none may be missing.{cure}")
+
+
+def check_row_count(name: str, count: int, n_rows: int) -> None:
+    if count != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has "
+            f"{count}. Give one entry for each row."
+        )
+
+
+def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
+    """Check the shapes and types of training data. The classes are not known yet."""
+    table = check_table(X)
+    n_rows, y = table.X.shape[0], host_array(y)
+    if len(y.shape) not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must have the shape (n_samples,) or (n_samples, K), not {y.shape}.")
+    if classify and y.shape[1:] == (1,):
+        y = column_or_1d(np.asarray(y), warn=True)
+    if classify and len(y.shape) == 1:
+        coding = Coding("classes")
+        if np.dtype(y.dtype).kind == "c":
+            _numeric(y, "y")
+    else:
+        coding, y = (
+            Coding("multilabel" if classify else "regression", y.shape[1:]),
+            _numeric(y, "y"),
+        )
+    if weight is not None:
+        weight = _numeric(host_array(weight), "sample_weight")
+        if weight.shape == ():
+            weight = np.broadcast_to(weight, n_rows)
+        if len(weight.shape) != 1:
+            raise ValueError(
+                f"sample_weight must have one dimension, not the shape {weight.shape}."
+            )
+    for name, values in ("y", y), ("sample_weight", weight):
+        if values is not None:
+            check_row_count(name, values.shape[0], n_rows)
+    return Rows(table.X, y, weight, coding, table.home.backend)

@@ -1,0 +1,1 @@
+"""Fitting: the sequence, choices by out-of-sample error, growth and streams. Private."""

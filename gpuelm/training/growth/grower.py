@@ -1,0 +1,158 @@
+"""Adding hidden nodes to a fit, a block of places at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuelm.linalg.greville.basis import BLOCK
+from gpuelm.linalg.greville.choice import choose
+from gpuelm.linalg.greville.fit import GrowingFit
+from gpuelm.linalg.greville.pruning import prune
+from gpuelm.linalg.problem import HeldOut
+from gpuelm.linalg.selection import SELECTION_ROWS, held_out, left_out
+from gpuelm.training.design import Design
+from gpuelm.training.growth.columns import accuracy_measure, write_nodes, write_transposed
+from gpuelm.training.growth.history import History
+from gpuelm.training.growth.nodes import Node, Supply, repeats
+from gpuelm.training.growth.settings import GrowthSettings
+
+# n_candidates="auto" draws this many, halved for as long as a place would take more operations
+# than the second number. It draws one once few of the latest places had a clear winner.
+_MOST_CANDIDATES, _FLOPS_PER_PLACE = 16, 2e8
+_LATEST, _FEWEST_WINNERS = 32, 4
+# A node's output takes as long as this many operations of a matrix product.
+_NODE_FLOPS = 400
+
+Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class Grower:
+    """The fit's columns are the intercept, the direct links, and then `nodes`.
+
+    `base` is the design with no nodes. At most `pool` columns are on their way in at a time.
+    """
+
+    def __init__(
+        self,
+        base: Design,
+        settings: GrowthSettings,
+        alpha: float,
+        pool: int,
+        n_fitted: int,
+        began: float,
+    ) -> None:
+        backend, shape, centering = base.backend, base.shape, base.centering
+        self._base, self._settings, self._pool = base, settings, pool
+        self._block, self._n_fixed = min(BLOCK, pool), shape.n_unknowns
+        given = backend.empty((1 + shape.n_targets, shape.n_rows), shape.dtype)
+        write_transposed(base, slice(shape.n_columns, shape.width), given)
+        root, targets = given[0, :], given[1:, :]
+        weight = float(backend.xp.sum(backend.cast(root, "float64") ** 2))
+        # Nodes are worked out to a rounding of 1, so none counts as smaller than a constant 1.
+        self._least_size = float(np.sqrt(weight))
+        self._fit = fit = GrowingFit(
+            backend,
+            targets,
+            self._n_fixed + settings.max_hidden,
+            centering.ridge(alpha),
+            accuracy_measure(base, targets, root) if settings.classify else None,
+        )
+        if shape.intercept:
+            ones = fit.blank(1, penalised=False)
+            ones[0, : shape.n_rows] = root
+            fit.add(ones)
+        for start in range(0, shape.n_columns, self._block):
+            links = fit.blank(min(self._block, shape.n_columns - start))
+            write_transposed(base, slice(start, start + links.shape[0]), links)
+            with np.errstate(over="ignore", invalid="ignore"):  # the fit reports an overflow
+                fit.add(links)
+        fit.skip_unit_leverage_rows()
+        self.nodes: list[Node] = []
+        per_square = 1 / (weight * shape.n_targets)
+        self.history = History(
+            settings, per_square, float(np.max(centering.target_unit)), n_fitted, began
+        )
+
+    def rebuild(self, nodes: Sequence[Node], penalties: np.ndarray) -> None:
+        """Add the nodes of an earlier fit."""
+        while (start := len(self.nodes)) < len(nodes):
+            block = slice(start, start + self._places(self._block))
+            self._record(nodes[block], self._add(nodes[block]), penalties[block])
+
+    def grow(self, supply: Supply, place: int) -> int:
+        """Fill places from `place` on, and go back to the size to keep. Return the next place."""
+        fit, settings, skipped = self._fit, self._settings, place - len(self.nodes)
+        while not self.history.is_over:
+            width, place = self._width(), skipped + len(self.nodes)
+            count = self._places(min(self._block, self._pool // width))
+            nodes = [node for i in range(count) for node in supply.candidates(place + i, width)]
+            if width == 1:
+                self._record(nodes, self._add(nodes), np.zeros(count))
+                continue
+            columns = fit.blank(count, width)
+            write_nodes(self._base, nodes, columns)
+            pool = fit.project(columns, self._least_size)
+            best, rows, penalties = choose(
+                fit, pool, count, only_significant=not settings.n_candidates
+            )
+            del columns, pool
+            self._record([nodes[row] for row in rows], fit.add_projected(best), penalties)
+        del self.nodes[self.history.size :]
+        fit.truncate(self._n_fixed + len(self.nodes))
+        return skipped + len(self.nodes)
+
+    def held_out(self) -> HeldOut:
+        """Leave-one-out outputs of sampled rows, with errors that allow for the choice of nodes."""
+        probe = self._base.probe(SELECTION_ROWS)
+        targets, residuals, leverage = self._fit.at_rows(probe.positions)
+        allowance = np.exp(min(sum(self.history.penalties[: len(self.nodes)]) / 2, 100))
+        residuals = left_out(residuals * allowance, leverage[:, None], self._base.shape.dtype)
+        return held_out(probe, targets, residuals)
+
+    def weights(self) -> Weights:
+        """The nodes to keep, their weights, and those of the direct links and the intercept."""
+        return self._split(np.arange(self._fit.n_columns), self._fit.weights())
+
+    def prune(self) -> Weights:
+        """As ``weights``, for the nodes that earn their place."""
+        history, n_fixed = self.history, self._n_fixed
+
+        def acceptable(scores: np.ndarray) -> bool:
+            return not history.is_reached or history.meets_target(scores)
+
+        copies = n_fixed + repeats(self.nodes)
+        return self._split(*prune(self._fit, n_fixed, copies, acceptable, self._block))
+
+    def _split(self, columns: np.ndarray, weights: np.ndarray) -> Weights:
+        n_fixed = self._n_fixed
+        others = np.roll(weights[:, :n_fixed], -int(self._base.shape.intercept), axis=1)
+        return columns[n_fixed:] - n_fixed, weights[:, n_fixed:], others
+
+    def _width(self) -> int:
+        """How many candidates the next places get."""
+        if self._settings.n_candidates:
+            return self._settings.n_candidates
+        latest = self.history.penalties[-_LATEST:]
+        if len(latest) == _LATEST and np.count_nonzero(latest) < _FEWEST_WINNERS:
+            return 1
+        fit, width = self._fit, min(_MOST_CANDIDATES, self._pool)
+        flops = fit.n_rows * (4 * fit.basis.rank + 2 * self._base.source.n_features + _NODE_FLOPS)
+        while width > 1 and width * flops > _FLOPS_PER_PLACE:
+            width //= 2
+        return width
+
+    def _places(self, most: int) -> int:
+        """The size of the next block. Blocks double, so that a small model wastes little work."""
+        size = len(self.nodes)
+        block = 1 << (max(1, min(most, size)).bit_length() - 1)
+        return min(block - size % block, self._settings.max_hidden - size)
+
+    def _add(self, nodes: Sequence[Node]) -> np.ndarray:
+        columns = self._fit.blank(len(nodes))
+        write_nodes(self._base, nodes, columns)
+        return self._fit.add(columns, self._least_size)
+
+    def _record(self, nodes: Sequence[Node], scores: np.ndarray, penalties: np.ndarray) -> None:
+        self.nodes += [node.copy() for node in nodes]
+        self.history.record(scores, penalties)
+        self._base.progress.advance(len(nodes), "nodes")

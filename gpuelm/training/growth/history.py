@@ -1,0 +1,89 @@
+"""The errors of a growing fit at each size, and the rule that stops it."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuelm.linalg.greville.fit import LOO, MEASURE, TRAIN
+from gpuelm.training.growth.settings import GrowthSettings
+
+# With no target, growth ends when the error has not fallen by this share, and by more than
+# rounding, while the layer grew by half, and by at least this many nodes.
+_HEADWAY, _ROUNDINGS, _PATIENCE = 1e-3, 16, 64
+
+
+@dataclass(eq=False)
+class History:
+    """Takes the scores after each node, and keeps those of the sizes that are looked at.
+
+    A sum of squares times `per_square` is a mean, and its root times `unit` is in y's units. The
+    model keeps at least the `n_fitted` nodes that a warm start began with. `size` is the one to
+    keep so far.
+    """
+
+    settings: GrowthSettings
+    per_square: float
+    unit: float
+    n_fitted: int
+    began: float
+    size: int = 0
+    is_over: bool = False
+    is_reached: bool = False
+    penalties: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._entries: list[tuple[float, ...]] = []
+        self._least, self._penalty = np.inf, 0.0
+        self._milestone, self._bar = 0, np.inf
+        self._clock = time.perf_counter() - self.began
+
+    def rmse(self, squares: float) -> float:
+        return float(np.sqrt(squares * self.per_square)) * self.unit
+
+    def meets_target(self, scores: np.ndarray) -> bool:
+        target = self.settings.target
+        if target is None:
+            return False
+        if self.settings.classify:  # the shares of the rows add up with rounding
+            return bool(scores[MEASURE] >= target - 1e-12)
+        return self.rmse(scores[TRAIN]) <= target
+
+    def record(self, table: np.ndarray, penalties: np.ndarray) -> None:
+        """Take the scores of a block of nodes until growth is over. They share its time equally."""
+        settings, before = self.settings, self._clock
+        self._clock = time.perf_counter() - self.began
+        times = np.linspace(before, self._clock, len(table) + 1)[1:]
+        for scores, penalty, seconds in zip(table, penalties, times, strict=True):
+            self.penalties.append(float(penalty))
+            self._penalty += penalty
+            size, past = len(self.penalties), len(self.penalties) - settings.initial_hidden
+            if size == settings.max_hidden or (past >= 0 and past % settings.step == 0):
+                loo = self.rmse(scores[LOO]) * float(np.exp(min(self._penalty / 2, 100)))
+                self._entries.append(
+                    (size, self.rmse(scores[TRAIN]), loo, seconds, scores[MEASURE])
+                )
+                self._judge(size, scores, loo)
+                if self.is_over:
+                    return
+
+    def _judge(self, size: int, scores: np.ndarray, loo: float) -> None:
+        rounding = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps) * self.unit
+        if not self._milestone or loo + rounding < self._bar:
+            self._milestone, self._bar = size, loo * (1 - _HEADWAY)
+        if size < self.n_fitted:
+            return
+        if self.settings.target is not None:
+            self.size, self.is_reached = size, self.meets_target(scores)
+            self.is_over = self.is_reached
+        else:
+            if not self.size or loo + rounding < self._least:
+                self.size, self._least = size, loo
+            self.is_over = size - self._milestone >= max(_PATIENCE, self._milestone // 2)
+        self.is_over |= size == self.settings.max_hidden
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        sizes, train, loo, seconds, accuracy = np.array(self._entries).T.copy()
+        arrays = {"n_hidden": sizes.astype(np.int64), "train_error": train, "loo_error": loo}
+        arrays["seconds"] = seconds
+        return arrays | {"train_accuracy": accuracy} if self.settings.classify else arrays

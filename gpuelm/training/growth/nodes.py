@@ -1,0 +1,89 @@
+"""The nodes of a growing layer: which ones a seed offers for each place, and their layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.hidden.layer import Layer
+from gpuelm.training.plan import Plan
+
+# A draw depends on its size, so nodes come in chunks of this many places: one draw for the first
+# candidates, and another for their rivals.
+_PLACES_PER_DRAW, _PLACES_PER_RIVAL_DRAW = 64, 8
+_STREAM = 11
+
+
+class Node(NamedTuple):
+    activation: str
+    weights: np.ndarray
+    bias: float
+
+    def copy(self) -> "Node":
+        """The node, holding no draw alive."""
+        return Node(self.activation, self.weights.copy(), self.bias)
+
+
+def _node(group: Nodes, j: int) -> Node:
+    return Node(group.activation, group.weights[:, j], float(group.bias[j]))
+
+
+def nodes_of(layer: Layer, order: np.ndarray) -> list[Node]:
+    nodes = [_node(group, j) for group in layer.groups for j in range(group.size)]
+    return [nodes[i] for i in order]
+
+
+def group(nodes: Sequence[Node]) -> tuple[tuple[Nodes, ...], np.ndarray]:
+    """Group nodes by activation. Also return each one's position among the groups' nodes."""
+    members: dict[str, list[int]] = {}
+    for i, node in enumerate(nodes):
+        members.setdefault(node.activation, []).append(i)
+    groups = tuple(
+        Nodes(
+            activation,
+            np.stack([nodes[i].weights for i in chosen], axis=1),
+            np.array([nodes[i].bias for i in chosen]),
+        )
+        for activation, chosen in members.items()
+    )
+    return groups, np.argsort([i for chosen in members.values() for i in chosen]).astype(np.int64)
+
+
+def repeats(nodes: Sequence[Node]) -> np.ndarray:
+    """The positions of the nodes that equal an earlier one."""
+    first: dict[tuple[str, bytes, float], int] = {}
+    keys = ((node.activation, node.weights.tobytes(), node.bias) for node in nodes)
+    return np.flatnonzero([first.setdefault(key, i) != i for i, key in enumerate(keys)])
+
+
+@dataclass(eq=False)
+class Supply:
+    """A place's candidates depend on the seed and the place alone, not on how growth got there.
+
+    The activations take turns, and a place's first candidate is the same however many it has.
+    """
+
+    plan: Plan
+    activations: tuple[str, ...]
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._latest: dict[tuple[str, bool], tuple[list[int], Nodes]] = {}
+
+    def candidates(self, place: int, count: int) -> list[Node]:
+        activation = self.activations[place % len(self.activations)]
+        first = self._draw(activation, place, _PLACES_PER_DRAW, 1)
+        if count == 1:
+            return first
+        return first + self._draw(activation, place, _PLACES_PER_RIVAL_DRAW, count - 1)
+
+    def _draw(self, activation: str, place: int, n_places: int, each: int) -> list[Node]:
+        chunk, offset = divmod(place, n_places)
+        key = [self.seed, _STREAM, ACTIVATIONS.index(activation), n_places, each, chunk]
+        slot = activation, n_places == _PLACES_PER_DRAW
+        if slot not in self._latest or self._latest[slot][0] != key:
+            rng = np.random.default_rng(key)
+            self._latest[slot] = key, self.plan.sampler.draw(activation, n_places * each, rng)
+        return [_node(self._latest[slot][1], offset * each + j) for j in range(each)]

@@ -1,0 +1,113 @@
+"""A growing estimator's parameters, checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuelm._checks import check_choice, check_number
+from gpuelm.backend.devices import Resources
+from gpuelm.data.dataset import Schema
+from gpuelm.hidden.draw import INITS
+from gpuelm.hidden.spec import LayerSpec
+from gpuelm.training.growth.state import Grown
+from gpuelm.training.settings import (
+    read_alpha,
+    read_dtype,
+    read_layer,
+    read_resources,
+    read_verbose,
+)
+
+#: What is left open is settled for a layer of this size, so that ``max_hidden`` has no say in it.
+PLANNED_NODES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class GrowthSettings:
+    """An `alpha` or `n_candidates` of None is open. `target` is an accuracy if `classify`."""
+
+    layer: LayerSpec
+    max_hidden: int
+    initial_hidden: int
+    step: int
+    n_candidates: int | None
+    classify: bool
+    target: float | None
+    prune: bool
+    warm_start: bool
+    intercept: bool
+    alpha: float | None
+    dtype: str
+    resources: Resources
+    verbose: bool | str
+
+
+def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
+    def count(name: str, other: tuple[str, ...] = ()) -> Any:
+        return check_number(name, getattr(estimator, name), low=1, integer=True, other=other)
+
+    def flag(name: str) -> bool:
+        return check_choice(name, getattr(estimator, name), (True, False))
+
+    max_hidden, initial_hidden = count("max_hidden"), count("initial_hidden")
+    if initial_hidden > max_hidden:
+        raise ValueError(
+            f"initial_hidden={initial_hidden} is above max_hidden={max_hidden}. Lower the first, "
+            "or raise the second."
+        )
+    if not isinstance(estimator.init, str):
+        raise ValueError(
+            f"A growing layer draws its own nodes, so init must be one of {('auto', *INITS)}. "
+            "ELMRegressor and ELMClassifier take given nodes."
+        )
+    if classify:
+        target = check_number(
+            "target_accuracy", estimator.target_accuracy, low=0, high=1, strict=True, other=(None,)
+        )
+    else:
+        target = check_number("target_rmse", estimator.target_rmse, low=0, other=(None,))
+    n_candidates, dtype = count("n_candidates", ("auto",)), read_dtype(estimator)
+    return GrowthSettings(
+        read_layer(estimator, PLANNED_NODES),
+        max_hidden,
+        initial_hidden,
+        count("step"),
+        None if n_candidates == "auto" else n_candidates,
+        classify,
+        target,
+        flag("prune"),
+        flag("warm_start"),
+        flag("fit_intercept"),
+        read_alpha(estimator),
+        "float64" if dtype == "auto" else dtype,
+        read_resources(estimator),
+        read_verbose(estimator),
+    )
+
+
+def check_continuation(settings: GrowthSettings, earlier: Grown, schema: Schema) -> None:
+    """Refuse a warm start that cannot go on from the fitted nodes."""
+    layer, spec, cure = earlier.model.layer, settings.layer, "or set warm_start=False to start anew"
+    if settings.max_hidden < layer.n_nodes:
+        raise ValueError(
+            f"max_hidden={settings.max_hidden} is below the {layer.n_nodes} fitted nodes that "
+            f"warm_start=True goes on from. Raise it, {cure}."
+        )
+    for name, given, fitted, is_open in (
+        ("scaling", spec.scaling, layer.scaler.kind, False),
+        ("init", spec.init, layer.init, spec.init == "auto"),
+        ("gain", spec.gain, layer.gain, spec.gain is None),
+        ("direct_links", spec.direct_links, layer.direct_links, spec.direct_links is None),
+    ):
+        if not is_open and given != fitted:
+            raise ValueError(
+                f"warm_start=True goes on from a layer with {name}={fitted!r}, but now "
+                f"{name}={given!r}. Change it back, {cure}."
+            )
+    before, now = earlier.schema.coding, schema.coding
+    if settings.classify and not np.array_equal(before.labels, now.labels):
+        raise ValueError(
+            f"warm_start=True goes on from a model of the classes {before.labels.tolist()}, but y "
+            f"holds {now.labels.tolist()}. Pass the same classes, {cure}."
+        )

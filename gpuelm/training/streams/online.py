@@ -1,0 +1,124 @@
+"""``partial_fit``: when it exists, and what a batch must agree on with the stream so far."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuelm._checks import draw_seed
+from gpuelm.backend.devices import to_numpy
+from gpuelm.backend.nodes import Nodes
+from gpuelm.data.dataset import Schema, read_dataset
+from gpuelm.data.inputs import is_dask
+from gpuelm.data.tally import distinct_labels, union
+from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
+from gpuelm.training.streams.stream import Stream, extend
+
+
+class UnavailableError(AttributeError, ValueError):
+    """``hasattr`` sees a missing method, and a caller sees why."""
+
+
+class when_resumable:
+    """Hides ``partial_fit`` where it would drop earlier data or the solver cannot stream.
+
+    scikit-learn's ``available_if`` would replace the message, which has to name the cure.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is None:
+            return self._method
+        if not isinstance(vars(estimator).get("_state"), Stream | None):
+            raise UnavailableError(
+                "partial_fit is not available: this model kept no statistics of its training data, "
+                "which would be lost. Fit it with resumable=True (and save it with its "
+                "training_state), or start a new model with partial_fit."
+            )
+        if estimator.solver in ("svd", "lanczos", "sketch"):
+            raise UnavailableError(
+                f"partial_fit is not available with solver={estimator.solver!r}. Use "
+                "solver='direct' or 'auto'."
+            )
+        return self._method.__get__(estimator, owner)
+
+
+def _structure(settings: Settings) -> dict[str, Any]:
+    """The parameters that the statistics so far depend on."""
+    spec, init = settings.layer, settings.layer.init
+    return {
+        "n_hidden": spec.n_hidden,
+        "activation": spec.activations,
+        "init": (init.weights.tobytes(), init.bias.tobytes()) if isinstance(init, Nodes) else init,
+        "gain": spec.gain,
+        "scaling": spec.scaling,
+        "direct_links": spec.direct_links,
+        "fit_intercept": settings.intercept,
+        "dtype": "float64" if settings.dtype == "auto" else settings.dtype,
+    }
+
+
+def _continued(old: Schema, new: Schema) -> Schema:
+    if (old.coding.kind, old.coding.shape) != (new.coding.kind, new.coding.shape):
+        raise ValueError(
+            f"The rows of y had the shape {old.coding.shape} so far, but now {new.coding.shape}. "
+            "Every batch needs the same outputs."
+        )
+    return _with_classes(old, new.coding.classes)
+
+
+def _with_classes(schema: Schema, classes: np.ndarray | None) -> Schema:
+    if classes is None or schema.coding.kind != "classes":
+        return schema
+    labels = union(schema.coding.labels, classes)
+    if len(labels) == len(schema.coding.labels):
+        return schema
+    return replace(schema, coding=replace(schema.coding, classes=labels))
+
+
+def next_stream(
+    estimator: Any, X: Any, y: Any, weight: Any, classify: bool, classes: Any = None
+) -> Stream:
+    """The estimator's stream after this batch. Nothing is changed, whatever goes wrong."""
+    stream: Stream | None = vars(estimator).get("_state")
+    settings, class_weight = read_settings(estimator), getattr(estimator, "class_weight", None)
+    refuse_iteration_limits(settings.options, "partial_fit")
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        raise ValueError(
+            "class_weight='balanced' does not work with partial_fit, since the class counts are "
+            "not known yet. Pass a dict, such as from sklearn.utils.compute_class_weight."
+        )
+    if stream is not None:
+        before, now = _structure(stream.settings), _structure(settings)
+        if changed := [name for name in now if now[name] != before[name]]:
+            raise ValueError(
+                f"{' and '.join(changed)} cannot change in the middle of a stream. Set it back, "
+                "or call fit to start again."
+            )
+        if is_dask(X):
+            from gpuelm.data.distributed import example_row
+
+            estimator._check_columns(example_row(X))
+        else:
+            estimator._check_columns(X)
+    dataset = read_dataset(X, y, weight, classify, settings.resources.memory_limit)
+    schema = dataset.schema if stream is None else _continued(stream.schema, dataset.schema)
+    if classes is not None and schema.coding.kind == "classes":
+        declared = distinct_labels(np.asarray(to_numpy(classes)).ravel())
+        seen = dataset.schema.coding.labels
+        if len(union(declared, seen)) > len(declared):
+            unknown = np.setdiff1d(seen, declared).tolist()
+            raise ValueError(f"y holds the labels {unknown}, which are not in classes. Add them.")
+        schema = _with_classes(schema, declared)
+    dataset = replace(dataset, schema=schema)
+    source = dataset.weighted(class_weight, settings.forgetting, stream.n_rows if stream else 0)
+    if source.n_rows == 0:
+        if stream is None:
+            raise ValueError("All weights are zero. A stream must start with a weight above zero.")
+        return stream
+    seed = draw_seed(estimator.random_state) if stream is None else stream.settings.options.seed
+    warn = settings.resources.device != estimator._tried_device
+    return extend(stream, source, schema, settings.seeded(seed), warn=warn)
