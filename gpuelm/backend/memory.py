@@ -1,10 +1,11 @@
 """How much memory the host has left, and the budget that a job works within."""
 
-import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_UNKNOWN_MEMORY = 8 * 10**9
+import psutil
+
 # For control groups v2 and v1: the folder, the limit's file, and the memory.stat key of memory in
 # use that the kernel cannot reclaim.
 _CONTROL_GROUPS = (
@@ -13,26 +14,14 @@ _CONTROL_GROUPS = (
 )
 
 
-def _field(path: Path, key: str) -> int:
-    words = path.read_text().split()
-    return int(words[words.index(key) + 1])
-
-
 def available_host_memory() -> int:
-    """Bytes that this process can still allocate, a container's limit included."""
-    try:
-        available = _field(Path("/proc/meminfo"), "MemAvailable:") * 1024
-    except (OSError, ValueError):
-        try:
-            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
-        except (AttributeError, OSError, ValueError):
-            return _UNKNOWN_MEMORY
+    """Bytes that this process can still allocate. psutil does not see a container's limit."""
+    available = int(psutil.virtual_memory().available)
     for folder, limit, used in _CONTROL_GROUPS:
-        try:
-            room = int(Path(folder, limit).read_text()) - _field(Path(folder, "memory.stat"), used)
-        except (OSError, ValueError):  # no such group, or its limit is "max"
-            continue
-        available = min(available, max(room, 0))
+        with suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            most = int(Path(folder, limit).read_text())
+            words = Path(folder, "memory.stat").read_text().split()
+            available = min(available, max(0, most - int(words[words.index(used) + 1])))
     return available
 
 

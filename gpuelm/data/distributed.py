@@ -1,5 +1,6 @@
 """Dask collections as a row source, and lazy predictions for them. Imported on first use."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -190,12 +191,8 @@ def map_method(estimator: Any, method: str, X: Any, *args: Any) -> Any:
     counts = [np.nan] * len(pieces) if _is_frame(X) else X.chunks[0]
     blocks = [
         dask.array.from_delayed(
-            dask.delayed(_apply)(call, piece), (count, *example.shape[1:]), meta=example[:0]
+            dask.delayed(operator.call)(call, piece), (count, *example.shape[1:]), meta=example[:0]
         )
         for piece, count in zip(pieces, counts, strict=True)
     ]
     return dask.array.concatenate(blocks)
-
-
-def _apply(function: Callable[[Any], Any], piece: Any) -> Any:
-    return function(piece)

@@ -11,7 +11,7 @@ import re
 import struct
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -147,17 +147,11 @@ def _read_prelude(file: BinaryIO) -> tuple[int, int]:
     return header_bytes, array_bytes
 
 
-def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
-    while size and (block := file.read(min(size, _BLOCK_BYTES))):
-        size -= len(block)
-        yield block
-
-
 def _verify(file: BinaryIO, size: int) -> None:
     file.seek(0)
     checksum = hashlib.sha256()
-    for block in _blocks(file, size):
-        checksum.update(block)
+    for start in range(0, size, _BLOCK_BYTES):
+        checksum.update(file.read(min(size - start, _BLOCK_BYTES)))
     if file.read(_CHECKSUM_BYTES) != checksum.digest():
         raise ModelFileError("it is damaged or was altered: its checksum does not match")
 

@@ -92,11 +92,6 @@ def _construct(root: Record, classes: dict[str, Any], device: str) -> Any:
     kind, stored = classes[root.choice("estimator", tuple(classes))], root["parameters"]
     known = set(kind._get_param_names()) - {"device"}
     names = known.intersection(stored) if isinstance(stored, dict) else known
-    if isinstance(stored, dict) and (unknown := sorted(set(stored) - known - {"device"})):
-        root.refuse(
-            "parameters",
-            f"has the unknown field {unknown[0]!r:.60}. If it is a newer one, upgrade gpuelm",
-        )
     parameters = root.child("parameters", " ".join(names))
     estimator = kind(
         **{name: read_value(parameters[name], parameters.path(name)) for name in names},

@@ -18,7 +18,10 @@ class Record:
         if missing := sorted(set(names.split()) - set(fields)):
             raise ModelFileError(f"{where} lacks the field {missing[0]!r}")
         if unknown := sorted(set(fields) - set(names.split())):
-            raise ModelFileError(f"{where} has the unknown field {unknown[0]!r:.60}")
+            raise ModelFileError(
+                f"{where} has the unknown field {unknown[0]!r:.60}. "
+                "If it is a newer one, upgrade gpuelm"
+            )
 
     def __getitem__(self, name: str) -> Any:
         """A field, unchecked."""

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,6 +74,19 @@ def test_one_workers_failure_stops_the_other(failing):
             threads.split(task, 2, 2)
         assert set(blas_threads()) == {2}
     assert stopped.is_set()
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    program = """if True:
+        import threading, numpy as np, gpuelm
+        def fit():
+            threading.main_thread().join()
+            X = np.random.default_rng(0).random((9000, 3))
+            print(gpuelm.ELMRegressor(150, random_state=0).fit(X, X[:, 0]).score(X, X[:, 0]))
+        gpuelm.ELMRegressor(5).fit([[0], [1]], [0, 1])
+        threading.Thread(target=fit).start()
+    """
+    assert float(subprocess.check_output([sys.executable, "-c", program])) > 0.99
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

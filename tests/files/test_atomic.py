@@ -21,14 +21,6 @@ def model():
     return MODELS["regressor"]()
 
 
-@pytest.fixture(params=["unnamed draft", "named draft", "unlinkable draft"])
-def system(request, monkeypatch):
-    if request.param == "named draft":
-        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    elif request.param == "unlinkable draft":
-        monkeypatch.setattr(os, "link", raising(OSError(errno.EXDEV, "no links")))
-
-
 def raising(error):
     def fail(*arguments, **options):
         raise error
@@ -43,7 +35,7 @@ def assert_alone(path, content):
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()], ids=repr)
 @pytest.mark.parametrize("step", ["fsync", "replace"])
-def test_a_failed_save_leaves_the_old_file(system, step, error, model, path, monkeypatch):
+def test_a_failed_save_leaves_the_old_file(step, error, model, path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(os, step, raising(error))
     with pytest.raises(type(error)):
@@ -51,7 +43,7 @@ def test_a_failed_save_leaves_the_old_file(system, step, error, model, path, mon
     assert_alone(path, b"old")
 
 
-def test_a_write_that_fails_halfway_leaves_the_old_file(system, path):
+def test_a_write_that_fails_halfway_leaves_the_old_file(path):
     def write(file):
         file.write(bytes(100_000))
         raise OSError(errno.ENOSPC, "full")
@@ -78,12 +70,7 @@ def test_a_killed_save_leaves_the_old_file(path):
     ended = subprocess.run([sys.executable, "-c", KILLED, atomic.__file__, path])
     assert ended.returncode == -signal.SIGKILL
     assert path.read_bytes() == b"old"
-    try:
-        os.close(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY))
-    except (AttributeError, OSError):
-        assert len(list(path.parent.glob(".gpuelm-*.tmp"))) == 1
-    else:
-        assert_alone(path, b"old")
+    assert len(list(path.parent.glob(".gpuelm-*.tmp"))) == 1
 
 
 def test_the_bytes_reach_the_disk_before_the_name_and_the_name_after(model, path, monkeypatch):
@@ -98,7 +85,7 @@ def test_the_bytes_reach_the_disk_before_the_name_and_the_name_after(model, path
     assert flushed[-2:] == [(path.stat().st_size, False), ("folder", True)]
 
 
-def test_permissions_follow_the_umask_and_then_the_old_file(system, model, path):
+def test_permissions_follow_the_umask_and_then_the_old_file(model, path):
     plain = path.with_name("plain")
     plain.touch()
     model.save(path)

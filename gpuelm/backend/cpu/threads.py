@@ -8,6 +8,7 @@ Whoever finds the cores taken works through the same ranges alone, and gets the 
 import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -151,34 +152,27 @@ def split(task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
 
 
 def _run_workers(task: Callable[[int, int], T], edges: list[int], together: bool) -> list[T]:
-    results: dict[int, T] = {}
     errors: list[BaseException] = []
 
-    def work(i: int) -> None:
+    def work(i: int) -> T:
         _worker.errors = errors
         try:
             for library in _counted_by_thread() if i and together else ():
                 library.set_num_threads(1)
-            results[i] = task(edges[i], edges[i + 1])
+            return task(edges[i], edges[i + 1])
         except BaseException as error:
             errors.append(error)
+            raise
         finally:
             _worker.errors = None
 
     ranges = range(len(edges) - 1)
-    threads = [threading.Thread(target=work, args=(i,)) for i in ranges[1:] if together]
-    try:
-        for thread in threads:
-            thread.start()
-        for i in ranges[:1] if together else ranges:
-            if not errors:
-                work(i)
-        for thread in threads:
-            thread.join()
-    except BaseException as error:
-        errors.append(error)
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join()
-    if errors:
-        raise errors[0]
-    return [results[i] for i in ranges]
+    if not together or not threading.main_thread().is_alive():  # executors end with that thread
+        return [work(i) for i in ranges]
+    with ThreadPoolExecutor(len(ranges) - 1) as pool:
+        try:
+            others = pool.map(work, ranges[1:])
+            return [work(0), *others]
+        except BaseException as error:
+            errors.append(error)
+    raise errors[0]
