@@ -13,7 +13,7 @@ from bench.tables import table
 from bench.tasks import draw_nodes, friedman
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cuda.backend import CudaBackend
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import NodeArrays
 from tests.harness import standin
 from tests.harness.standin.array import unwrap, wrap
 from tests.harness.standin.libraries import RawKernel
@@ -24,7 +24,7 @@ traffic = Counter()
 
 def _features(Z, nodes, out, shift=None):
     loaded = CPU.load_nodes(
-        Nodes(nodes.activation, *unwrap((nodes.weights, nodes.bias))), "float32"
+        NodeArrays(nodes.activation, *unwrap((nodes.matrix, nodes.vector))), "float32"
     )
     CPU.features(unwrap(Z), loaded, unwrap(out), unwrap(shift))
     traffic["features: bytes of H written"] += out.nbytes

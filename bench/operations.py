@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.tables import show, table
 from bench.tasks import draw_nodes, friedman_rows
-from gpuelm.backend.nodes import Nodes
+from gpuelm.hidden.nodes import AdditiveNodes
 from gpuelm.linalg.operators import Hashing
 from gpuelm.linalg.recurrence import Recurrence
 
@@ -46,7 +46,7 @@ def _on_all_workers(backend, task, n_rows):
 
 def _layer(backend, sizes):
     X, _ = friedman_rows(sizes.n_rows)
-    nodes = Nodes("sigmoid", **draw_nodes(X, sizes.n_hidden))
+    nodes = AdditiveNodes("sigmoid", **draw_nodes(X, sizes.n_hidden)).arrays
     return backend.upload(X, "float32"), backend.load_nodes(nodes, "float32")
 
 

@@ -47,7 +47,7 @@ features(T* __restrict__ out, index_t out_stride, const T* __restrict__ Z, const
 // epilogue of a cuBLAS product. P is `products`, (n_rows, n_nodes) and C-ordered, or out itself
 // where that is null.
 //
-// RBF nodes need the squared norms of the rows of Z and of the centres; other nodes read
+// Radial nodes need the squared norms of the rows of Z and of the centres; other nodes read
 // neither. shift may be null. Launch THREADS threads on a grid of (any, groups of THREADS nodes): x
 // strides over groups of THREAD_ROWS rows.
 template <typename T, Activation G>
@@ -60,7 +60,7 @@ activate(T* out, index_t out_stride, const T* products, const T* __restrict__ bi
     const index_t node = index_t(blockIdx.y) * THREADS + threadIdx.x;
     if (node >= n_nodes) return;
     const T constant = node_constant<G>(bias[node]), offset = shift ? shift[node] : 0;
-    const T node_square = G == RBF ? node_squares[node] : 0;
+    const T node_square = IS_RADIAL<G> ? node_squares[node] : 0;
 #pragma unroll 1
     for (index_t row = index_t(blockIdx.x) * THREAD_ROWS; row < n_rows;
          row += index_t(gridDim.x) * THREAD_ROWS) {
@@ -70,7 +70,7 @@ activate(T* out, index_t out_stride, const T* products, const T* __restrict__ bi
         for (int r = 0; r < THREAD_ROWS; ++r) {
             const index_t i = row + smaller(r, last);
             x[r] = source[i * source_stride + node];
-            if (G == RBF) x[r] = positive_part(row_squares[i] - 2 * x[r] + node_square);
+            if (IS_RADIAL<G>) x[r] = positive_part(row_squares[i] - 2 * x[r] + node_square);
         }
 #pragma unroll
         for (int r = 0; r < THREAD_ROWS; ++r) {

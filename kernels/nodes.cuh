@@ -3,6 +3,10 @@
 
 enum Activation { SIGMOID, RBF, TANH, RELU, SINE };
 
+// Radial nodes take the squared distance from a centre, and the others a product with weights.
+template <Activation G>
+constexpr bool IS_RADIAL = G == RBF;
+
 // sin() keeps a table for huge arguments in local memory. Counting in half turns needs none, and
 // adds one rounding error to an argument that already has several.
 __device__ __forceinline__ float sine(float z) { return sinpif(z * 0.318309886183790672f); }
@@ -20,13 +24,13 @@ __device__ __forceinline__ double sine(double z) {
     return (whole == 2 * rint(0.5 * whole) ? x : -x) * series;
 }
 
-// What node_output needs of a node: its bias, or -1 / width² for RBF.
+// What node_output needs of a node: its bias, or -1 / width² if it is radial.
 template <Activation G, typename T>
 __device__ __forceinline__ T node_constant(T bias) {
-    return G == RBF ? -reciprocal(bias * bias) : bias;
+    return IS_RADIAL<G> ? -reciprocal(bias * bias) : bias;
 }
 
-// x is the product with the node's weights, or for RBF the squared distance from its centre.
+// x is the product with the node's weights, or the squared distance from its centre.
 template <Activation G, typename T>
 __device__ __forceinline__ T node_output(T x, T constant) {
     if (G == RBF) return exponential(x * constant);
@@ -46,7 +50,7 @@ constexpr int TILE_DEPTH = 16;
 
 // x[r][c] <- the input of node first_node + lane + 32 c for row first_row + 8 warp + r.
 // Z is (n_rows, n_features) and W (n_features, n_nodes), both C-ordered. Rows and nodes past the
-// end repeat the last one. RBF distances are sums of squared differences, which do not cancel.
+// end repeat the last one. Distances are sums of squared differences, which do not cancel.
 // The whole block must call this.
 template <Activation G, typename T>
 __device__ __forceinline__ void tile_inputs(
@@ -96,7 +100,8 @@ __device__ __forceinline__ void tile_inputs(
 #pragma unroll
                     for (int c = 0; c < N; ++c) {
                         const T difference = z.at[i] - w.at[c];
-                        x[p * N + i][c] += G == RBF ? difference * difference : z.at[i] * w.at[c];
+                        x[p * N + i][c] +=
+                            IS_RADIAL<G> ? difference * difference : z.at[i] * w.at[c];
                     }
             }
         }

@@ -7,6 +7,12 @@ import pytest
 from scipy.special import expit
 
 from bench import data
+from gpuelm.hidden.nodes import make_nodes
+
+
+def node_arrays(activation, matrix, vector):
+    """Nodes as a backend takes them."""
+    return make_nodes(activation, matrix, vector).arrays
 
 
 def real_data(name):

@@ -1,5 +1,6 @@
-"""The description of a group of hidden nodes, shared by every backend."""
+"""What a backend needs to know of a group of hidden nodes. ``gpuelm.hidden`` has their kinds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -7,27 +8,42 @@ import numpy as np
 
 # An array of whichever library the backend at hand computes with.
 Array: TypeAlias = Any
-
-ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
+InPlace: TypeAlias = Callable[[np.ndarray, np.ndarray], Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Nodes:
-    """Hidden nodes that share one activation.
+class Activation:
+    """An elementwise function g. The kernels know it by its `name` in capitals.
 
-    An additive node j is ``g(z @ weights[:, j] + bias[j])``. For ``"rbf"``, ``weights[:, j]`` is
-    the centre and ``bias[j]`` the width: ``exp(-‖z - weights[:, j]‖² / bias[j]²)``.
+    ``portable(xp, x)`` returns g(x). For the CPU, ``in_place(tile, out)`` writes it to `out` from
+    ``tile = x * input_scale``, which it may overwrite. `centred` writes ``2 g(x) - 1`` likewise,
+    where that is quicker.
     """
 
-    activation: str
-    weights: Array  # (n_features, n_nodes)
-    bias: Array  # (n_nodes,)
+    name: str
+    portable: Callable[[Any, Array], Array]
+    in_place: InPlace
+    is_radial: bool = False
+    input_scale: float = 1.0
+    centred: InPlace | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class NodeArrays:
+    """Node j is g(x) for ``x = z @ matrix[:, j] + vector[j]``, or if g is radial for
+    ``x = -‖z - matrix[:, j]‖² / vector[j]²``."""
+
+    activation: Activation
+    matrix: Array  # (n_features, n_nodes)
+    vector: Array  # (n_nodes,)
 
     @property
     def size(self) -> int:
-        return int(self.bias.shape[0])
+        return int(self.vector.shape[0])
 
-    def exponent(self) -> np.ndarray:
-        """For RBF nodes on the host: M such that they are ``exp([z, ‖z‖², 1] @ M)``."""
-        rows = [2 * self.weights, -np.ones_like(self.bias), -np.sum(self.weights**2, axis=0)]
-        return np.vstack(rows) / self.bias**2
+    def affine(self, dtype: str = "float64") -> np.ndarray:
+        """On the host: M with ``x = [z, 1] @ M``, or if g is radial ``[z, ‖z‖², 1] @ M``."""
+        if not self.activation.is_radial:
+            return np.vstack([self.matrix, self.vector], dtype=dtype)
+        rows = [2 * self.matrix, -np.ones_like(self.vector), -np.sum(self.matrix**2, axis=0)]
+        return (np.vstack(rows) / self.vector**2).astype(dtype, copy=False)

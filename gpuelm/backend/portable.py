@@ -5,7 +5,7 @@ Conventions that all backends keep:
 - Matrices are C-ordered, float32 or float64. A set of K vectors of length n is a (K, n) array.
 - A symmetric matrix is held in its lower triangle. What lies above the diagonal is finite and
   otherwise undefined.
-- Only ``to_host``, ``cholesky``, ``eigh``, ``qr`` and ``svd`` may wait for the device.
+- Only ``to_host``, ``fetch``, ``cholesky``, ``eigh``, ``qr`` and ``svd`` may wait for the device.
 """
 
 import math
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuelm.backend.memory import available_host_memory
-from gpuelm.backend.nodes import Array, Nodes
+from gpuelm.backend.nodes import Array, NodeArrays
 
 __all__ = ["Array", "Backend"]
 
@@ -81,6 +81,12 @@ class Backend:
         """Return an array of this device C-ordered, copying it only if it is not."""
         return array
 
+    def fetch(self, *arrays: Array) -> list[np.ndarray]:
+        """Bring several arrays to the host in one transfer, in float64."""
+        flat = [self.xp.reshape(self.cast(array, "float64"), (-1,)) for array in arrays]
+        parts = np.split(self.to_host(self.xp.concat(flat)), np.cumsum([f.shape[0] for f in flat]))
+        return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=False)]
+
     def workers(self, flops: float = math.inf) -> int:
         """How many tasks ``split`` can usefully run at once, for a job of this size."""
         return 1
@@ -89,39 +95,66 @@ class Backend:
         """Run ``task(start, stop)`` on up to `workers` ranges that cover the rows, in order."""
         return [task(0, n_rows)]
 
+    # Indexing and small statistics
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
+
+    def take(self, array: Array, rows: Array) -> Array:
+        """``array[rows]`` for a vector of positions."""
+        return self.xp.take(array, rows, axis=0)
+
+    def put(self, vector: Array, positions: Array, values: Array) -> Array:
+        """Return `vector`, which may be overwritten, with `values` at distinct `positions`."""
+        host = self.to_host(vector)  # the array API has no scatter
+        host[self.to_host(positions)] = self.to_host(values)
+        return self.upload(host)
+
+    def largest(self, values: Array, count: int) -> Array:
+        """The positions of at most `count` of the largest values, in falling order."""
+        return self.xp.argsort(-values, stable=True)[: min(count, values.shape[0])]
+
+    def nonzero_or_one(self, array: Array) -> Array:
+        """A divisor: the array with 1 for each entry that is not above 0."""
+        return self.xp.where(array > 0, array, 1.0)
+
+    def interp(self, x: Array, knots: Array, values: Array) -> Array:
+        """``numpy.interp`` for a vector x, in float64."""
+        xp, last = self.xp, knots.shape[0] - 1
+        after = xp.searchsorted(knots, x, side="right")
+        low, high = xp.maximum(after - 1, 0), xp.minimum(after, last)
+        start, first = self.take(knots, low), self.take(values, low)
+        slopes = (self.take(values, high) - first) / self.nonzero_or_one(
+            self.take(knots, high) - start
+        )
+        return first + slopes * (x - start)
+
     # Hidden nodes
 
-    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
-        """Turn nodes held in float64 on the host into what the next three methods take."""
-        return Nodes(
-            nodes.activation, self.upload(nodes.weights, dtype), self.upload(nodes.bias, dtype)
-        )
+    def load_nodes(self, nodes: NodeArrays, dtype: str) -> Any:
+        """Turn nodes, held on the host or on this device, into what the next three methods take."""
+        load = self.upload if isinstance(nodes.vector, np.ndarray) else self.cast
+        return NodeArrays(nodes.activation, load(nodes.matrix, dtype), load(nodes.vector, dtype))
 
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
-        """Return the nodes' outputs from ``products = Z @ weights``, which may be overwritten.
+        """Return the nodes' outputs from ``products = Z @ matrix``, which may be overwritten.
 
-        RBF nodes also need `squares`, the squared norms of the rows of Z.
+        Radial nodes also need `squares`, the squared norms of the rows of Z.
         """
-        xp = self.xp
-        if nodes.activation == "rbf":
-            assert squares is not None
-            distances = squares[:, None] - 2 * products + xp.sum(nodes.weights**2, axis=0)
-            return xp.exp(-xp.clip(distances, min=0.0) / nodes.bias**2)
-        z = products + nodes.bias
-        if nodes.activation == "sigmoid":
-            small = xp.exp(-xp.abs(z))
-            return xp.where(z >= 0, xp.ones_like(small), small) / (1 + small)
-        if nodes.activation == "relu":
-            return xp.clip(z, min=0.0)
-        return xp.tanh(z) if nodes.activation == "tanh" else xp.sin(z)
+        xp, function = self.xp, nodes.activation.portable
+        if not nodes.activation.is_radial:
+            return function(xp, products + nodes.vector)
+        assert squares is not None
+        distances = squares[:, None] - 2 * products + xp.sum(nodes.matrix**2, axis=0)
+        return function(xp, -xp.clip(distances, min=0.0) / nodes.vector**2)
 
     def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
         """``out <- nodes(Z) - shift``, all in the dtype that the nodes were loaded in.
 
         Z is (n, d). `out` is (n, n_nodes) and may be a range of columns of a wider matrix.
         """
-        squares = self.xp.sum(Z * Z, axis=1) if nodes.activation == "rbf" else None
-        H = self.activate(Z @ nodes.weights, nodes, squares)
+        squares = self.xp.sum(Z * Z, axis=1) if nodes.activation.is_radial else None
+        H = self.activate(Z @ nodes.matrix, nodes, squares)
         out[...] = H if shift is None else H - shift
 
     def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:

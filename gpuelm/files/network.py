@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.nodes import Nodes
 from gpuelm.data.dataset import Schema
 from gpuelm.data.tally import distinct_labels
 from gpuelm.data.targets import Coding
 from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals
 from gpuelm.training.state import Model, Uncertainty
 
 Document = dict[str, Any]
+
+_ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
 
 
 def write_inputs(schema: Schema) -> Document:
@@ -71,12 +73,13 @@ def _are_classes(classes: Any) -> bool:
 
 
 def write_layer(layer: Layer) -> Document:
+    """Format 1 has one chain of stages: a scaler, and the clipping that its kind implies."""
     scaler = layer.scaler
     return {
         "scaling": {"kind": scaler.kind, "center": scaler.center, "scale": scaler.scale},
         "nodes": [
-            {"activation": group.activation, "weights": group.weights, "bias": group.bias}
-            for group in layer.groups
+            {"activation": nodes.activation.name, "weights": nodes.matrix, "bias": nodes.vector}
+            for nodes in (group.arrays for group in layer.groups)
         ],
         "direct_links": bool(layer.direct_links),
         "dtype": layer.dtype,
@@ -97,7 +100,7 @@ def read_layer(root: Record, n_features: int) -> Layer:
     if not groups:
         layer.refuse("nodes", "is empty")
     return Layer(
-        scaler,
+        scaler.stages,
         tuple(_read_nodes(group, n_features) for group in groups),
         layer.flag("direct_links"),
         layer.choice("dtype", ("float32", "float64")),
@@ -107,11 +110,11 @@ def read_layer(root: Record, n_features: int) -> Layer:
 
 
 def _read_nodes(group: Record, n_features: int) -> Nodes:
-    activation = group.choice("activation", ("sigmoid", "rbf", "tanh", "relu", "sine"))
-    bias = group.array("bias", None, above=0 if activation == "rbf" else None)
+    activation = group.choice("activation", _ACTIVATIONS)
+    bias = group.array("bias", None, above=kind_of(activation).vector_above)
     if not len(bias):
         group.refuse("bias", "is empty")
-    return Nodes(activation, group.array("weights", n_features, len(bias)), bias)
+    return make_nodes(activation, group.array("weights", n_features, len(bias)), bias)
 
 
 def read_device(root: Record) -> str:

@@ -1,6 +1,7 @@
 """A fitted estimator as an ONNX graph."""
 
 import json
+from collections.abc import Callable
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -9,15 +10,15 @@ import numpy as np
 
 from gpuelm._version import VERSION
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import NodeArrays
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT
+from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.state import Fitted, FittedLayer, Model
 
 _OPSET, _IR_VERSION = 17, 8
 _MOST_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the operators
-_OPERATORS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}
+_OPERATORS = {"sigmoid": "Sigmoid", "rbf": "Exp", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}
 
 
 class _Graph:
@@ -99,27 +100,38 @@ def export(name: str, state: Fitted | FittedLayer) -> Any:
 # every product is a Gemm, the intercept comes by Sum, and the scaling is negated above and below.
 
 
+def _scale(graph: _Graph, X: str, stage: Scaler) -> str:
+    return graph("Div", graph("Sub", stage.center, X), -stage.scale)
+
+
+def _clip(graph: _Graph, X: str, stage: Clip) -> str:
+    Z = graph("Clip", X, -HARD_LIMIT, HARD_LIMIT)
+    if not stage.soft:
+        return Z
+    bend = graph("Add", graph("Mul", graph("Mul", Z, Z), 1 / SOFT_LIMIT**2), 1.0)
+    return graph("Div", Z, graph("Sqrt", bend))
+
+
+_STAGES: dict[type, Callable[[_Graph, str, Any], str]] = {Scaler: _scale, Clip: _clip}
+
+
 def _features(graph: _Graph, layer: Layer) -> tuple[list[str], str | None]:
     """Each group's outputs in the layer's dtype, and the direct links in float64."""
-    scaler = layer.scaler
-    z = graph("Div", graph("Sub", scaler.center, "X"), -scaler.scale)
-    Z = graph("Clip", z, -HARD_LIMIT, HARD_LIMIT)
-    if scaler.kind == "robust":
-        bend = graph("Add", graph("Mul", graph("Mul", Z, Z), 1 / SOFT_LIMIT**2), 1.0)
-        Z = graph("Div", Z, graph("Sqrt", bend))
+    Z = links = "X"
+    for stage in layer.stages:
+        Z = _STAGES[type(stage)](graph, Z, stage)
+        links = Z if stage.feeds_links else links
     Z = graph.cast(Z, "float64", layer.dtype)
-    groups = [_nodes(graph, Z, nodes, layer.dtype) for nodes in layer.groups]
-    return groups, None if not layer.direct_links else z if scaler.kind else "X"
+    groups = [_nodes(graph, Z, group.arrays, layer.dtype) for group in layer.groups]
+    return groups, links if layer.direct_links else None
 
 
-def _nodes(graph: _Graph, Z: str, nodes: Nodes, dtype: str) -> str:
-    if nodes.activation != "rbf":
-        products = graph("Gemm", Z, nodes.weights.astype(dtype), nodes.bias.astype(dtype))
-        return graph(_OPERATORS[nodes.activation], products)
-    inputs = graph.join([Z, graph("ReduceSumSquare", Z, axes=[1])])
-    matrix = nodes.exponent().astype(dtype)
-    exponent = graph("Gemm", inputs, matrix[:-1], matrix[-1])
-    return graph("Exp", graph("Min", exponent, np.zeros((), dtype)))
+def _nodes(graph: _Graph, Z: str, nodes: NodeArrays, dtype: str) -> str:
+    matrix, is_radial = nodes.affine(dtype), nodes.activation.is_radial
+    inputs = graph.join([Z, graph("ReduceSumSquare", Z, axes=[1])]) if is_radial else Z
+    x = graph("Gemm", inputs, matrix[:-1], matrix[-1])
+    x = graph("Min", x, np.zeros((), dtype)) if is_radial else x
+    return graph(_OPERATORS[nodes.activation.name], x)
 
 
 def _flag_bad_rows(graph: _Graph, values: str) -> str:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpuelm._cache import Memo
-from gpuelm.backend.nodes import Nodes
 from gpuelm.data.survey import Columns, Survey
 from gpuelm.files.network import Document, read_curve, write_curve
 from gpuelm.files.record import Record
 from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample
 from gpuelm.files.values import read_value, write_value
+from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.centering import Centering
 from gpuelm.training.settings import Settings, read_settings
 from gpuelm.training.state import Fitted
@@ -101,10 +101,8 @@ def _write_settings(settings: Settings) -> Document:
 
     spec = settings.layer
     init: Any = spec.init
-    if isinstance(init, Nodes) and init.activation == "rbf":
-        init = {"centers": init.weights.T, "widths": init.bias}
-    elif isinstance(init, Nodes):
-        init = {"weights": init.weights, "bias": init.bias}
+    if isinstance(init, Nodes):
+        init = {key: getattr(init, key) for key in init.keys}
     parameters = {
         "n_hidden": spec.n_hidden,
         "activation": spec.activations,
@@ -135,7 +133,7 @@ def _read_settings(parent: Record, fitted: Fitted, centering: Centering, device:
     if (
         spec.n_hidden != layer.n_nodes
         or spec.scaling != layer.scaler.kind
-        or (isinstance(spec.init, Nodes) and len(spec.init.weights) != layer.n_features)
+        or (isinstance(spec.init, Nodes) and spec.init.n_features != layer.n_features)
     ):
         parent.refuse("settings", "does not describe the layer")
     if settings.intercept != (centering.shift is not None):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.nodes import Nodes
 from gpuelm.data.source import Rows
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
+from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler, unscaled
 from gpuelm.hidden.spec import check_width, given_nodes
 from gpuelm.linalg.matrices import real_array
@@ -18,7 +18,9 @@ def _apply(X: Any, nodes: Nodes, scaler: Scaler, dtype: str | None = None) -> An
     X, home = real_array(X, "X", (2,))
     check_width(nodes, X.shape[1])
     backend = home.backend
-    layer = Layer(scaler, (scaler.adopt(nodes),), False, dtype or backend.dtype_of(X), "given", 1.0)
+    layer = Layer(
+        scaler.stages, (nodes.behind(scaler),), False, dtype or backend.dtype_of(X), "given", 1.0
+    )
     with backend.active():
         H, holder = map_rows(
             Rows(X, home=backend),
@@ -42,7 +44,7 @@ def sigmoid_features(X: Any, weights: Any, bias: Any) -> Any:
     array([[0.5]])
     """
     nodes = given_nodes("sigmoid", weights, bias)
-    units = np.array([1 / power_of_two(size) for size in np.abs(nodes.weights).max(axis=1)])
+    units = np.array([1 / power_of_two(size) for size in np.abs(nodes.arrays.matrix).max(axis=1)])
     return _apply(X, nodes, Scaler(None, np.zeros(len(units)), units))
 
 
@@ -56,9 +58,10 @@ def rbf_features(X: Any, centers: Any, widths: Any) -> Any:
     array([[1.]])
     """
     nodes = given_nodes("rbf", centers, widths)
-    middle = nodes.weights.mean(axis=1)
+    centers, widths = nodes.arrays.matrix.T, nodes.arrays.vector
+    middle = centers.mean(axis=0)
     # Distances come from ‖x‖² - 2 x·c + ‖c‖², which cancels if centres lie many widths apart.
-    apart = (np.linalg.norm(nodes.weights.T - middle, axis=1) > 10 * nodes.bias).any()
+    apart = (np.linalg.norm(centers - middle, axis=1) > 10 * widths).any()
     return _apply(
-        X, nodes, unscaled(middle, float(np.median(nodes.bias))), "float64" if apart else None
+        X, nodes, unscaled(middle, float(np.median(widths))), "float64" if apart else None
     )

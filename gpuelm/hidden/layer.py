@@ -1,35 +1,44 @@
 """A fitted hidden layer, and its feature map on a device."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.cpu import CPU
 from gpuelm.backend.portable import Array, Backend
+from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.stages import Chain, Stage
 from gpuelm.linalg.rounding import safe_unit
 
-# Sparse rows with a larger share of entries are quicker to make dense, a block at a time.
-_DENSE_ENOUGH = 0.05
+# Sparse rows with fewer columns or a larger share of entries are quicker made dense, by blocks.
+_WIDE, _DENSE_ENOUGH = 256, 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """The columns of H are each group's nodes, and then the inputs if `direct_links`.
+    """Rows pass through `stages`, and then each group of nodes gives its columns of H. With
+    `direct_links`, the inputs follow as further columns.
 
     `init` and `gain` record how the nodes were drawn; `init` is "given" for the user's own.
     """
 
-    scaler: Scaler
+    stages: tuple[Stage, ...]
     groups: tuple[Nodes, ...]
     direct_links: bool
     dtype: str
     init: str
     gain: float
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
+
+    @property
+    def scaler(self) -> Scaler:
+        return next(stage for stage in self.stages if isinstance(stage, Scaler))
 
     @property
     def n_features(self) -> int:
@@ -48,7 +57,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Readout:
+class OutputWeights:
     """Output weights on a device. The groups' are divided by `unit`, to suit float32's range."""
 
     groups: list[Array]
@@ -62,49 +71,43 @@ class FeatureMap:
 
     def __init__(self, layer: Layer, backend: Backend) -> None:
         self.backend, self.dtype = backend, layer.dtype
-        self._scaler, self._direct_links, self._n_nodes = (
-            layer.scaler,
+        self._stages, self._groups, self._direct_links = (
+            layer.stages,
+            layer.groups,
             layer.direct_links,
-            layer.n_nodes,
         )
-        self._groups = layer.groups
-        self._center, self._scale = map(backend.upload, (layer.scaler.center, layer.scaler.scale))
-        self._nodes = [backend.load_nodes(group, layer.dtype) for group in layer.groups]
-        ends = np.cumsum([group.size for group in layer.groups]).tolist()
-        self._columns = [
-            slice(end - g.size, end) for g, end in zip(layer.groups, ends, strict=True)
-        ]
-        self._cache = Cache()
+        self._n_features, self._n_nodes = layer.n_features, layer.n_nodes
+        self._chain = Chain(layer.stages, backend)
+        self._nodes = [backend.load_nodes(group.arrays, layer.dtype) for group in layer.groups]
+        ends = accumulate((group.size for group in layer.groups), initial=0)
+        self._columns = list(starmap(slice, pairwise(ends)))
 
     def row_bytes(self, X: Any) -> int:
         """The working memory for one row of X, besides its row of H."""
-        if scipy.sparse.issparse(X):
-            density = X.nnz / max(1, X.shape[0] * X.shape[1])
-            if self._stays_sparse(density):
-                return int(64 * density * X.shape[1]) + 24 * self._n_nodes
+        if self._stays_sparse(X):
+            return int(64 * X.nnz / X.shape[0]) + 24 * self._n_nodes
         return 48 * X.shape[1]
 
-    def _stays_sparse(self, density: float) -> bool:
-        return density < _DENSE_ENOUGH and not self._direct_links and len(self._scaler.center) > 256
+    def _stays_sparse(self, X: Any) -> bool:
+        wide = self._n_features > _WIDE and not self._direct_links and scipy.sparse.issparse(X)
+        return wide and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
 
     def _inputs(self, X: Any) -> tuple[Array, Array | None]:
         """What the nodes see, and in float64 what the direct links do."""
-        backend = self.backend
-        X = backend.cast(backend.upload(X.toarray()) if scipy.sparse.issparse(X) else X, "float64")
-        z = X - self._center
-        z /= self._scale
-        Z = backend.cast(self._scaler.clip(z, backend.xp), self.dtype)
-        return Z, None if not self._direct_links else z if self._scaler.kind else X
+        Z, links = self._chain(X)
+        return self.backend.cast(Z, self.dtype), links if self._direct_links else None
 
-    def _is_sparse(self, X: Any) -> bool:
-        return scipy.sparse.issparse(X) and self._stays_sparse(X.nnz / X.shape[0] / X.shape[1])
+    @cached_property
+    def _origin(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """What the nodes see of a row of zeros, and its product with each group's matrix."""
+        zero = Chain(self._stages, CPU)(np.zeros(self._n_features))[0]
+        return zero, [zero @ group.arrays.matrix for group in self._groups]
 
     def _sparse_outputs(self, X: Any) -> list[Array]:
-        """Each group's outputs. A scaled row is the scaled zero row plus a sparse change."""
-        backend, scaler = self.backend, self._scaler
-        zero = self._cache.get("zero", lambda: scaler.transform(np.zeros(X.shape[1])))
-        offsets = self._cache.get("offsets", lambda: [zero @ g.weights for g in self._groups])
-        z = scaler.clip((X.data - scaler.center[X.indices]) / scaler.scale[X.indices])
+        """Each group's outputs. A mapped row is the mapped zero row plus a sparse change."""
+        backend, (zero, offsets), z = self.backend, self._origin, X.data
+        for stage in self._stages:
+            z = stage.apply_to_entries(z, X.indices)
 
         def with_entries(data: np.ndarray) -> Any:
             return scipy.sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
@@ -113,7 +116,7 @@ class FeatureMap:
         squares = with_entries(z**2 - zero[X.indices] ** 2).sum(axis=1) + zero @ zero
         return [
             backend.activate(
-                backend.upload(change @ group.weights + offset, self.dtype),
+                backend.upload(change @ group.arrays.matrix + offset, self.dtype),
                 nodes,
                 backend.upload(squares, self.dtype),
             )
@@ -124,7 +127,7 @@ class FeatureMap:
         """Write ``H - shift`` to the first columns of `out`. `shift` is in float64."""
         backend = self.backend
         rounded = None if shift is None else backend.cast(shift[: self._n_nodes], self.dtype)
-        if self._is_sparse(X):
+        if self._stays_sparse(X):
             for columns, H in zip(self._columns, self._sparse_outputs(X), strict=True):
                 out[:, columns] = H if rounded is None else H - rounded[columns]
             return
@@ -143,16 +146,16 @@ class FeatureMap:
         self.fill(X, out)
         return out
 
-    def load(self, coef: np.ndarray, intercept: np.ndarray) -> Readout:
+    def load(self, coef: np.ndarray, intercept: np.ndarray) -> OutputWeights:
         upload, on_nodes = self.backend.upload, coef[:, : self._n_nodes]
         unit = safe_unit(np.abs(on_nodes).max(initial=0))
         groups = [upload(on_nodes[:, columns] / unit, self.dtype) for columns in self._columns]
-        return Readout(groups, unit, upload(coef[:, self._n_nodes :].T), upload(intercept))
+        return OutputWeights(groups, unit, upload(coef[:, self._n_nodes :].T), upload(intercept))
 
-    def predict(self, X: Any, readout: Readout) -> Array:
+    def predict(self, X: Any, readout: OutputWeights) -> Array:
         """``H @ coef.T + intercept`` in float64, without forming H from dense inputs."""
         backend, links = self.backend, None
-        if self._is_sparse(X):
+        if self._stays_sparse(X):
             parts = [H @ w.T for H, w in zip(self._sparse_outputs(X), readout.groups, strict=True)]
         else:
             Z, links = self._inputs(X)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.nodes import Nodes
-from gpuelm.backend.portable import Array
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.survey import Survey
+from gpuelm.hidden.stages import Stage
 from gpuelm.linalg.rounding import power_of_two
 
 SCALINGS = ("robust", "standard", "minmax", None)
@@ -21,45 +21,52 @@ _TAIL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Scaler:
-    """``z = (x - center) / scale``, which "robust" then clips softly.
+class Scaler(Stage):
+    """``z = (x - center) / scale``.
 
-    With no scaling, that only brings the inputs into float32's range: the nodes undo it (see
-    ``adopt``), and direct links bypass it. RBF nodes then need one scale for all columns.
+    With a `kind` of None, that only brings the inputs into float32's range: the nodes undo it, and
+    direct links bypass it.
     """
 
     kind: str | None
-    center: np.ndarray
-    scale: np.ndarray
+    center: Array
+    scale: Array
 
-    def clip(self, z: Array, xp: Any = np) -> Array:
-        """What the nodes see of ``(x - center) / scale``."""
-        z = xp.minimum(xp.maximum(z, -HARD_LIMIT), HARD_LIMIT)
-        if self.kind == "robust":
+    @property
+    def feeds_links(self) -> bool:
+        return self.kind is not None
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """This stage, and the clipping that goes with its kind."""
+        return self, Clip(soft=self.kind == "robust")
+
+    def to(self, backend: Backend) -> "Scaler":
+        return Scaler(self.kind, backend.upload(self.center), backend.upload(self.scale))
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        z = X - self.center
+        z /= self.scale
+        return z
+
+    def apply_to_entries(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (values - self.center[columns]) / self.scale[columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Stage):
+    """Bounds each value by ``HARD_LIMIT``, and if `soft` by ``SOFT_LIMIT``."""
+
+    soft: bool
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        z = xp.minimum(xp.maximum(X, -HARD_LIMIT), HARD_LIMIT)
+        if self.soft:
             bend = z * z
             bend *= 1 / SOFT_LIMIT**2
             bend += 1
             z /= xp.sqrt(bend)
         return z
-
-    def unclipped(self, X: Any) -> np.ndarray:
-        """``(x - center) / scale`` for a few rows on the host."""
-        X = X.toarray() if scipy.sparse.issparse(X) else X
-        return (np.asarray(X, np.float64) - self.center) / self.scale
-
-    def transform(self, X: Any) -> np.ndarray:
-        """What the nodes see of a few rows on the host."""
-        return self.clip(self.unclipped(X))
-
-    def adopt(self, nodes: Nodes) -> Nodes:
-        """Restate nodes that act on the scaled inputs as users know them, to act on z."""
-        if self.kind is not None:
-            return nodes
-        if nodes.activation == "rbf":
-            unit = self.scale[0]
-            return Nodes("rbf", (nodes.weights - self.center[:, None]) / unit, nodes.bias / unit)
-        bias = nodes.bias + self.center @ nodes.weights
-        return Nodes(nodes.activation, nodes.weights * self.scale[:, None], bias)
 
 
 def unscaled(center: np.ndarray, spread: float) -> Scaler:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.devices import to_numpy
-from gpuelm.backend.nodes import Nodes
+from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
 from gpuelm.linalg.matrices import real_array
 
 
@@ -30,30 +30,29 @@ class LayerSpec:
 
 
 def given_nodes(activation: str, first: Any, second: Any) -> Nodes:
-    """Check and copy a caller's weights and bias, or for "rbf" their centers and widths."""
-    rbf = activation == "rbf"
-    names = ("centers", "widths") if rbf else ("weights", "bias")
-    matrix = np.array(real_array(to_numpy(first), names[0], (2,))[0], np.float64)
+    """Check and copy a caller's weights and bias, or centers and widths."""
+    kind = kind_of(activation)
+    names = kind.keys
+    given = np.array(real_array(to_numpy(first), names[0], (2,))[0], np.float64)
     vector = np.array(real_array(to_numpy(second), names[1], (0, 1))[0], np.float64)
-    weights = np.ascontiguousarray(matrix.T if rbf else matrix)
-    if weights.size == 0 or vector.shape not in ((), (weights.shape[1],)):
-        layout = "(n_nodes, n_features)" if rbf else "(n_features, n_nodes)"
+    matrix = np.ascontiguousarray(given.T if kind.input_axis else given)
+    if matrix.size == 0 or vector.shape not in ((), (matrix.shape[1],)):
+        layout = "(n_nodes, n_features)" if kind.input_axis else "(n_features, n_nodes)"
         raise ValueError(
             f"{names[0]} must have the shape {layout} and {names[1]} (n_nodes,), with at least one "
-            f"node, but they have {matrix.shape} and {vector.shape}."
+            f"node, but they have {given.shape} and {vector.shape}."
         )
     for name, values in zip(names, (matrix, vector), strict=True):
         if not np.isfinite(values).all():
             raise ValueError(f"{name} contains NaN or infinity. Every entry must be finite.")
-    if rbf and not (vector > 0).all():
-        raise ValueError("widths must all be above 0.")
-    return Nodes(activation, weights, np.full(weights.shape[1], vector))
+    if not (vector > kind.vector_above).all():
+        raise ValueError(f"{names[1]} must all be above {kind.vector_above}.")
+    return make_nodes(activation, matrix, np.full(matrix.shape[1], vector))
 
 
 def check_width(nodes: Nodes, n_features: int) -> None:
-    if len(nodes.weights) != n_features:
-        what = "centers have {} columns" if nodes.activation == "rbf" else "weights have {} rows"
+    if nodes.n_features != n_features:
         raise ValueError(
-            f"X has {n_features} features, but the {what.format(len(nodes.weights))}. "
-            "They must match."
+            f"X has {n_features} features, but the {nodes.keys[0]} have {nodes.n_features} "
+            f"{'columns' if nodes.input_axis else 'rows'}. They must match."
         )

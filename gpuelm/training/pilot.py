@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.nodes import Nodes
-from gpuelm.hidden.draw import Examples, NodeSampler, Sensitivity
+from gpuelm.hidden.nodes import Nodes, draw_nodes
+from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import solve_direct
@@ -34,7 +34,9 @@ def fit_pilot(
     H = np.empty((len(Z), n_nodes + (0 if links is None else links.shape[1])), Z.dtype)
     start = 0
     for group in groups:
-        CPU.features(Z, CPU.load_nodes(group, Z.dtype.name), H[:, start : start + group.size])
+        CPU.features(
+            Z, CPU.load_nodes(group.arrays, Z.dtype.name), H[:, start : start + group.size]
+        )
         start += group.size
     if links is not None:
         H[:, n_nodes:] = links
@@ -48,13 +50,17 @@ def find_sensitivity(examples: Examples, scaler: Scaler, n_nodes: int, seed: int
 
     The gradient at row i is ``W (slopesᵢ * coef)``, so ``M = W C Wᵀ`` with a C of the nodes' size.
     """
-    sampler = NodeSampler("normal", _PILOT_GAIN, scaler, examples)
-    nodes = sampler.draw("sigmoid", n_nodes, np.random.default_rng([seed, 2]))
+    nodes = draw_nodes(
+        NodeSampler("normal", scaler, examples),
+        "sigmoid",
+        n_nodes,
+        np.random.default_rng([seed, 2]),
+    ).with_gain(_PILOT_GAIN)
     pilot = fit_pilot(examples, [nodes])
     coef, outputs = pilot.solution.coef[:, :-1], pilot.solution.held_out
     coef = coef / (np.abs(coef).max() or 1.0)
     slopes = pilot.H * (1 - pilot.H) * np.sqrt(examples.weight, dtype=pilot.H.dtype)[:, None]
-    Q, R = np.linalg.qr(nodes.weights)
+    Q, R = np.linalg.qr(nodes.arrays.matrix)
     values, vectors = np.linalg.eigh(R @ ((slopes.T @ slopes) * (coef.T @ coef)) @ R.T)
     values = np.maximum(values / values[-1], 0) if values[-1] > 0 else np.ones_like(values)
     # The symmetric root, unlike the eigenvectors, is unique: rounding cannot change the nodes.

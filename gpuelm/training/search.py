@@ -11,12 +11,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.nodes import Nodes
 from gpuelm.data.survey import Survey
 from gpuelm.data.targets import Coding
-from gpuelm.hidden.draw import Examples, NodeSampler, Sensitivity
+from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.nodes import Nodes, draw_nodes
+from gpuelm.hidden.recipe import Recipe
+from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
 from gpuelm.hidden.scaling import Scaler, varying_columns
 from gpuelm.hidden.spec import LayerSpec
+from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.rounding import power_of_two
 from gpuelm.training.pilot import PILOT_NODES, find_sensitivity, fit_pilot
 
@@ -51,8 +54,8 @@ def _examples(scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory:
         if Y.shape[1] > _MOST_TARGETS:  # a random projection keeps squared errors in proportion
             Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], _MOST_TARGETS))
     weight = sample.represented_weight / sample.represented_weight.max()
-    Z = scaler.transform(sample.X)
-    return Examples(Z, Y, np.maximum(weight, 1e-12), varying_columns(survey))
+    Z = Chain(scaler.stages, CPU)(sample.X)[0]
+    return Examples(CPU, Z, Y, np.maximum(weight, 1e-12), varying_columns(survey))
 
 
 class _Search:
@@ -70,7 +73,7 @@ class _Search:
         self._spec = replace(spec, n_hidden=min(spec.n_hidden, n_nodes))
         self._scaler, self._examples, self._links, self._seed = scaler, examples, links, seed
         self._half = len(examples) // 2
-        self._shapers = examples.take(slice(self._half))
+        self._shapers = examples.head(self._half)
         self._sensitivity: Sensitivity | None = None
         if spec.init in ("auto", "adaptive"):
             self._sensitivity = find_sensitivity(self._shapers, scaler, n_nodes // 2, seed)
@@ -79,13 +82,14 @@ class _Search:
     def _judge(self, choice: _Choice) -> np.ndarray:
         """The weighted squared leave-one-out error of each judging row."""
         sensitivity = self._sensitivity if choice.init == "adaptive" else None
-        sampler = NodeSampler(
-            choice.init, choice.gain / self._boost, self._scaler, self._shapers, sensitivity
-        )
+        sampler = NodeSampler(choice.init, self._scaler, self._shapers, sensitivity)
         rng = np.random.default_rng(
             [self._seed, 4]
         )  # the same draws, so that only the rule differs
-        groups = [sampler.draw(name, size, rng) for name, size in self._spec.shares().items()]
+        groups = [
+            draw_nodes(sampler, name, size, rng).with_gain(choice.gain / self._boost)
+            for name, size in self._spec.shares().items()
+        ]
         links = self._links if choice.direct_links else None
         outputs = fit_pilot(self._examples, groups, links, self._half).solution.held_out
         if len(outputs.weight) < len(self._examples) - self._half:
@@ -117,7 +121,7 @@ class _Search:
 def _usual_gain(spec: LayerSpec) -> float:
     if spec.init == "uniform":
         return 1.0
-    return 2.0 if {"sigmoid", "rbf"} & set(spec.activations) else 1.0
+    return max(ACTIVATIONS[name].usual_gain for name in spec.activations)
 
 
 def _search(
@@ -141,7 +145,7 @@ def _search(
     if not (open_gain or open_links or spec.init == "auto"):
         return choice
     if open_links or (choice.direct_links and len(reach) <= PILOT_NODES):
-        links = scaler.unclipped(survey.sample.X[: len(examples)])
+        links = Chain((scaler,), CPU)(survey.sample.X[: len(examples)])[0]
         links = links.clip(-_LARGEST_LINK, _LARGEST_LINK)
     # A model with several times the pilots' nodes and rows resolves finer detail than they do.
     larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
@@ -157,17 +161,16 @@ def _search(
     return choice
 
 
-def choose_sampler(
+def choose_recipe(
     spec: LayerSpec, scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int
-) -> tuple[NodeSampler, bool]:
+) -> Recipe:
     """Return the rule to draw nodes by, and whether to add direct links.
 
     Stating the outcome as parameters gives the same nodes as the search did.
     """
     links = bool(spec.direct_links)
     if isinstance(spec.init, Nodes):
-        nothing = Examples(np.empty((0, len(scaler.center))), None, np.empty(0), np.empty(0))
-        return NodeSampler("given", spec.gain or 1.0, scaler, nothing, given=spec.init), links
+        return Recipe(scaler, spec.init, spec.gain or 1.0, links)
     examples = _examples(scaler, survey, coding, seed, memory)
     n_nodes = int(np.clip(memory // (160 * len(scaler.center)), 4, PILOT_NODES))
     judgeable = examples.Y is not None and len(examples) >= _FEWEST_ROWS and examples.Y.any()
@@ -181,4 +184,9 @@ def choose_sampler(
     sensitivity = None
     if choice.init == "adaptive":
         sensitivity = find_sensitivity(examples, scaler, n_nodes, seed)
-    return NodeSampler(choice.init, choice.gain, scaler, examples, sensitivity), choice.direct_links
+    return Recipe(
+        scaler,
+        NodeSampler(choice.init, scaler, examples, sensitivity),
+        choice.gain,
+        choice.direct_links,
+    )

@@ -7,8 +7,9 @@ from typing import Any
 
 from gpuelm._checks import check_choice, check_number
 from gpuelm.backend.devices import Resources, check_device
-from gpuelm.backend.nodes import ACTIVATIONS, Nodes
-from gpuelm.hidden.draw import INITS
+from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.nodes import Nodes, kind_of
+from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.scaling import SCALINGS
 from gpuelm.hidden.spec import LayerSpec, given_nodes
 from gpuelm.linalg.problem import Options
@@ -69,7 +70,7 @@ def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
         raise ValueError(
             f"Nodes given as init need one activation, but activation={activations!r}."
         )
-    keys = ("centers", "widths") if activations[0] == "rbf" else ("weights", "bias")
+    keys = kind_of(activations[0]).keys
     if set(init) != set(keys):
         raise ValueError(
             f"With activation={activations[0]!r}, init needs the keys {keys}, not {tuple(init)}."
@@ -80,7 +81,7 @@ def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
 def read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
     names = estimator.activation
     names = names if isinstance(names, tuple | list) and names else (names,)
-    activations = tuple(check_choice("activation", name, ACTIVATIONS) for name in names)
+    activations = tuple(check_choice("activation", name, tuple(ACTIVATIONS)) for name in names)
     init: str | Nodes
     if isinstance(estimator.init, Mapping):
         init = _read_nodes(estimator.init, activations)

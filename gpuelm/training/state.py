@@ -9,7 +9,7 @@ from gpuelm._cache import Cache
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.targets import Coding
-from gpuelm.hidden.layer import Layer, Readout
+from gpuelm.hidden.layer import Layer, OutputWeights
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.training.calibration import Calibration, fit_calibration
 from gpuelm.training.intervals import Intervals, fit_intervals
@@ -32,7 +32,7 @@ class Model:
     curve: dict[str, np.ndarray] | None = None
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
-    def readout(self, backend: Backend) -> Readout:
+    def readout(self, backend: Backend) -> OutputWeights:
         return self.cache.get(
             backend, lambda: self.layer.on(backend).load(self.coef, self.intercept)
         )

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from gpuelm.backend.cpu import CPU, products, threads
-from gpuelm.backend.nodes import Nodes
+from tests.helpers import node_arrays
 
 
 @pytest.fixture(params=[False, True], ids=["avx2", "avx512"], autouse=True)
@@ -61,8 +61,10 @@ def test_sketch_refuses_a_bucket_that_does_not_exist(draw):
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
 def test_features_and_predictions(dtype, draw, activation, n_nodes):
     Z, shift, coef = draw(777, 11), draw(n_nodes), draw(5, n_nodes)
-    nodes = Nodes(activation, draw(11, n_nodes).astype(float) / 4, draw(n_nodes).astype(float))
-    H = (expit if activation == "sigmoid" else np.tanh)(Z @ nodes.weights + nodes.bias)
+    nodes = node_arrays(
+        activation, draw(11, n_nodes).astype(float) / 4, draw(n_nodes).astype(float)
+    )
+    H = (expit if activation == "sigmoid" else np.tanh)(Z @ nodes.matrix + nodes.vector)
     loaded, wide = CPU.load_nodes(nodes, dtype), draw(777, n_nodes + 2)
     before, buffer_size = wide[:, [0, -1]], np.getbufsize()
     CPU.features(Z, loaded, wide[:, 1:-1], shift)

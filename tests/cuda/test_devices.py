@@ -12,9 +12,9 @@ import gpuelm
 from gpuelm.backend import cuda as backend
 from gpuelm.backend.cuda import sources
 from gpuelm.backend.errors import CudaUnavailableError
-from gpuelm.backend.nodes import Nodes
 from tests.harness.standin import ForeignArray
 from tests.harness.tools import require_module
+from tests.helpers import node_arrays
 
 
 def raising(error):
@@ -110,7 +110,7 @@ def test_the_second_gpu(emulated):
     gpu = backend.get_backend(1)
     with gpu.active():
         assert backend.current_device() == 1
-        nodes = gpu.load_nodes(Nodes("relu", np.ones((2, 3)), np.ones(3)), "float64")
+        nodes = gpu.load_nodes(node_arrays("relu", np.ones((2, 3)), np.ones(3)), "float64")
         Z, coef = gpu.upload(np.ones((1, 2))), gpu.upload(np.ones((1, 3)))
         result = gpu.predict(Z, nodes, coef)
     assert backend.current_device() == 0

@@ -9,9 +9,10 @@ import scipy.spatial
 import scipy.special
 
 from gpuelm.backend.cuda import get_backend
-from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.hidden.activations import ACTIVATIONS
 from tests.harness.emulator import thread_order
 from tests.harness.standin.array import wrap
+from tests.helpers import node_arrays
 
 ADDITIVE = {
     "sigmoid": scipy.special.expit,
@@ -55,7 +56,7 @@ def layer(draw, activation, n_rows, n_features, n_nodes):
     else:
         weights /= np.sqrt(n_features)
         H = ADDITIVE[activation](Z @ weights + bias)
-    return Z, Nodes(activation, weights, bias), H
+    return Z, node_arrays(activation, weights, bias), H
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -75,7 +76,7 @@ def test_features(gpu, dtype, draw, activation):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activate_takes_products_in_fortran_order(gpu, dtype, draw, activation):
     Z, nodes, H = layer(draw, activation, 19, 5, 300)
-    products = gpu.upload((Z @ nodes.weights).T, dtype).T
+    products = gpu.upload((Z @ nodes.matrix).T, dtype).T
     squares = gpu.upload((Z**2).sum(axis=1), dtype)
     assert_close(gpu.activate(products, gpu.load_nodes(nodes, dtype), squares), H, dtype)
 
@@ -104,7 +105,7 @@ def test_more_tiles_than_blocks(gpu, dtype, draw, n_features):
     [("sigmoid", [0, 1]), ("tanh", [-1, 1]), ("relu", [0, 2.0**100]), ("rbf", [0, 0])],
 )
 def test_nodes_saturate_and_keep_nan(gpu, dtype, activation, expected):
-    nodes = gpu.load_nodes(Nodes(activation, np.ones((1, 1)), np.ones(1)), dtype)
+    nodes = gpu.load_nodes(node_arrays(activation, np.ones((1, 1)), np.ones(1)), dtype)
     out = gpu.empty((3, 1), dtype)
     gpu.features(gpu.upload(np.array([[-(2.0**100)], [2.0**100], [np.nan]]), dtype), nodes, out)
     np.testing.assert_array_equal(out.get()[:, 0], [*expected, np.nan])
@@ -112,7 +113,7 @@ def test_nodes_saturate_and_keep_nan(gpu, dtype, activation, expected):
 
 def test_sine_is_as_accurate_as_its_argument(gpu, dtype):
     z = np.concatenate([np.linspace(-20, 20, 201), np.geomspace(1e-20, 1e30, 51)]).astype(dtype)
-    nodes = gpu.load_nodes(Nodes("sine", np.ones((1, 1)), np.zeros(1)), dtype)
+    nodes = gpu.load_nodes(node_arrays("sine", np.ones((1, 1)), np.zeros(1)), dtype)
     result = gpu.activate(gpu.upload(z[:, None]), nodes).get()[:, 0]
     eps = np.finfo(dtype).eps
     assert (np.abs(result - np.sin(z.astype(float))) <= 3 * eps * np.abs(z)).all()
@@ -120,7 +121,7 @@ def test_sine_is_as_accurate_as_its_argument(gpu, dtype):
 
 
 def test_narrow_rbf_nodes_do_not_cancel_far_from_the_origin(gpu):
-    nodes = gpu.load_nodes(Nodes("rbf", np.full((2, 1), 1e5), np.ones(1)), "float32")
+    nodes = gpu.load_nodes(node_arrays("rbf", np.full((2, 1), 1e5), np.ones(1)), "float32")
     out = gpu.empty((1, 1), "float32")
     gpu.features(gpu.upload(np.array([[1e5 + 0.5, 1e5]]), "float32"), nodes, out)
     assert_close(out, np.exp([[-0.25]]), "float32")
@@ -268,7 +269,7 @@ def all_operations(gpu, put):
     results = []
     for width in (3, 65):
         out, Z, weights, bias, coef = arguments((6, 8), (6, width), (width, 8), 8, (2, 8))
-        nodes = Nodes("sigmoid", weights, bias)
+        nodes = node_arrays("sigmoid", weights, bias)
         gpu.features(Z, nodes, out, bias)
         results += [out, gpu.predict(Z, nodes, coef)]
     S, A = arguments((7, 8), (3, 8))
@@ -327,7 +328,7 @@ def test_empty_arrays(gpu):
         return gpu.upload(np.ones(shape))
 
     for width in (3, 65):
-        nodes = gpu.load_nodes(Nodes("sigmoid", np.ones((width, 4)), np.ones(4)), "float64")
+        nodes = gpu.load_nodes(node_arrays("sigmoid", np.ones((width, 4)), np.ones(4)), "float64")
         gpu.features(ones(0, width), nodes, ones(0, 4))
         assert gpu.predict(ones(0, width), nodes, ones(2, 4)).shape == (0, 2)
     assert gpu.activate(ones(0, 4), nodes).shape == (0, 4)
@@ -344,7 +345,7 @@ def test_empty_arrays(gpu):
 
 
 def test_arguments_that_do_not_fit_are_refused(gpu):
-    nodes = gpu.load_nodes(Nodes("sigmoid", np.ones((3, 4)), np.ones(4)), "float64")
+    nodes = gpu.load_nodes(node_arrays("sigmoid", np.ones((3, 4)), np.ones(4)), "float64")
     with pytest.raises(ValueError, match="shape"):
         gpu.features(gpu.zeros((5, 3)), nodes, gpu.zeros((4, 4)))
     with pytest.raises(ValueError, match="shape"):
@@ -409,8 +410,8 @@ def test_syrk_batches_the_runs_of_a_narrow_block(syrk_shapes, dtype):
 
 def test_rbf_centres_are_measured_once(gpu, draw):
     Z, nodes, H = layer(draw, "rbf", 5, 70, 9)
-    nodes, products = gpu.load_nodes(nodes, "float64"), gpu.upload(Z @ nodes.weights)
-    nodes.weights[...] = np.nan
+    nodes, products = gpu.load_nodes(nodes, "float64"), gpu.upload(Z @ nodes.matrix)
+    nodes.matrix[...] = np.nan
     assert_close(gpu.activate(products, nodes, gpu.upload(np.sum(Z**2, axis=1))), H, "float64")
 
 
@@ -493,7 +494,9 @@ def test_a_matrix_of_more_than_2_to_the_31_entries(use_cupy):
     if gpu.available_memory() < 5 * n_rows * n_nodes:
         pytest.skip("needs 11 GB of GPU memory")
     with gpu.active():
-        nodes = gpu.load_nodes(Nodes("relu", np.ones((1, n_nodes)), np.zeros(n_nodes)), "float32")
+        nodes = gpu.load_nodes(
+            node_arrays("relu", np.ones((1, n_nodes)), np.zeros(n_nodes)), "float32"
+        )
         Z, H = (np.arange(n_rows) % 7)[:, None], gpu.empty((n_rows, n_nodes), "float32")
         gpu.features(gpu.upload(Z, "float32"), nodes, H)
         U, V = gpu.zeros((1, n_rows), "float32"), cupy.ones((1, n_nodes), "float32")

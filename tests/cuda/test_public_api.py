@@ -5,7 +5,7 @@ import pytest
 
 from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
 from gpuelm.backend.cuda import sources
-from gpuelm.backend.nodes import ACTIVATIONS
+from gpuelm.hidden.activations import ACTIVATIONS
 
 DTYPES = ["float32", "float64"]
 SOLVERS = {

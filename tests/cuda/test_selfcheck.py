@@ -9,7 +9,8 @@ from gpuelm.backend.cuda import selfcheck, sources
 from gpuelm.backend.cuda.backend import CudaBackend
 from gpuelm.backend.cuda.launchers import Launchers
 from gpuelm.backend.errors import DeviceFallbackWarning
-from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.hidden.activations import ACTIVATIONS
+from tests.helpers import node_arrays
 
 FAULTS = {
     "compile": ("const T h =", 'static_assert(N == 0, "planted"); const T h =', "Compile"),
@@ -19,7 +20,7 @@ FAULTS = {
 
 
 def relu_features(gpu):
-    nodes = gpu.load_nodes(Nodes("relu", np.ones((2, 3)), np.ones(3)), "float64")
+    nodes = gpu.load_nodes(node_arrays("relu", np.ones((2, 3)), np.ones(3)), "float64")
     out = gpu.empty((1, 3))
     gpu.features(gpu.upload(np.ones((1, 2))), nodes, out, gpu.upload(np.ones(3)))
     return gpu.to_host(out).tolist()
@@ -73,7 +74,7 @@ def test_a_check_runs_once_and_is_counted_apart(emulated):
 
 
 def test_the_checks_launch_every_instance_and_no_other(emulated):
-    variants = dict.fromkeys(["features", "activate", "predict"], ACTIVATIONS)
+    variants = dict.fromkeys(["features", "activate", "predict"], ACTIVATIONS.values())
     variants |= dict.fromkeys(["sketch", "orthonormalize", "greville_update"], (None,))
     variants["sweep"] = sources.SWEEP_COLUMNS
     launchers = Launchers(emulated.cupy, 0)

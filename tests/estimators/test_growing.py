@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
 from gpuelm import GrowingELMClassifier, GrowingELMRegressor
-from gpuelm.backend.nodes import ACTIVATIONS
+from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.training.growth.nodes import Supply
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

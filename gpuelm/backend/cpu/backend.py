@@ -6,12 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
-import array_api_compat.numpy
 import numpy as np
 import scipy.linalg
 
 from gpuelm.backend.cpu import dense, features, products, threads
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import NodeArrays
 from gpuelm.backend.portable import Array, Backend
 
 T = TypeVar("T")
@@ -26,7 +25,7 @@ class CpuBackend(Backend):
     block_bytes = 1 << 23
 
     def __init__(self) -> None:
-        super().__init__(array_api_compat.numpy, "cpu")
+        super().__init__(np, "cpu")
 
     def __reduce__(self) -> str:
         return "CPU"
@@ -46,6 +45,19 @@ class CpuBackend(Backend):
     def contiguous(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
+    def fetch(self, *arrays: Array) -> list[np.ndarray]:
+        return [np.asarray(array, np.float64) for array in arrays]
+
+    def take(self, array: Array, rows: Array) -> Array:
+        return array[rows]  # numpy.take would first copy a strided array whole
+
+    def largest(self, values: Array, count: int) -> Array:
+        top = np.argpartition(-values, min(count, len(values) - 1))[:count]
+        return top[np.argsort(-values[top], kind="stable")]
+
+    def interp(self, x: Array, knots: Array, values: Array) -> Array:
+        return np.interp(x, knots, values)
+
     def exclusive(self) -> AbstractContextManager[Any]:
         return threads.serial_blas()
 
@@ -61,7 +73,7 @@ class CpuBackend(Backend):
     def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
         return threads.split(task, n_rows, workers)
 
-    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
+    def load_nodes(self, nodes: NodeArrays, dtype: str) -> Any:
         return features.load(nodes, dtype)
 
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:

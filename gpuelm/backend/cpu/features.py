@@ -1,7 +1,7 @@
 """Feature maps on the CPU: one product and a few in-place passes over a tile that stays in cache.
 
-Every node becomes ``gain * g([z, ‖z‖², 1] @ matrix) + offset``, so the product also adds the bias
-and forms an RBF's exponent.
+A node's argument is ``[z, ‖z‖², 1] @ matrix``, so the product also adds the bias or forms the
+distance.
 """
 
 from collections.abc import Iterator
@@ -11,53 +11,24 @@ import numpy as np
 
 from gpuelm.backend.cpu.products import multiply
 from gpuelm.backend.cpu.threads import stop_if_abandoned
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import Activation, NodeArrays
 
 _TILE_BYTES = 3 << 19
 _LONG_ROW = 512
-# exp is slow where its result is subnormal, so its argument stays within these bounds.
-_EXPONENT_LIMIT = {"float32": 80.0, "float64": 700.0}
 
 
 @dataclass(frozen=True, eq=False)
 class AffineNodes:
-    """Nodes as one matrix. A sigmoid's is halved, as ``sigmoid(z) = tanh(z / 2) / 2 + 1 / 2``."""
+    """Nodes as one matrix, which includes the activation's input scale."""
 
-    activation: str
+    activation: Activation
     matrix: np.ndarray
 
 
-def load(nodes: Nodes, dtype: str) -> AffineNodes:
-    if nodes.activation == "rbf":
-        matrix = nodes.exponent()
-    else:
-        matrix = np.vstack([nodes.weights, nodes.bias], dtype=dtype)
-        if nodes.activation == "sigmoid":
-            matrix *= 0.5
-    return AffineNodes(nodes.activation, matrix.astype(dtype, copy=False))
-
-
-def _apply(activation: str, tile: np.ndarray, out: np.ndarray) -> None:
-    """``out <- g(tile)``. The tile may be overwritten."""
-    if activation == "rbf":
-        np.exp(tile.clip(-_EXPONENT_LIMIT[tile.dtype.name], 0, out=tile), out=out)
-    elif activation == "relu":
-        tile.clip(0, np.inf, out=out)
-    elif activation == "sine":
-        np.sin(tile, out=out)
-    else:
-        np.tanh(tile, out=out)
-
-
-def _exact(activation: str, tile: np.ndarray, out: np.ndarray) -> None:
-    """``out <- nodes`` to full relative accuracy, which the tanh form lacks in a sigmoid's tail."""
-    if activation != "sigmoid":
-        return _apply(activation, tile, out)
-    tile *= -2
-    with np.errstate(over="ignore"):
-        np.exp(tile, out=tile)
-    tile += 1
-    np.reciprocal(tile, out=out)
+def load(nodes: NodeArrays, dtype: str) -> AffineNodes:
+    matrix = nodes.affine(dtype)
+    matrix *= nodes.activation.input_scale
+    return AffineNodes(nodes.activation, matrix)
 
 
 def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.ndarray]]:
@@ -72,29 +43,29 @@ def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.nda
         stop_if_abandoned()
         z = Z[start : start + step]
         inputs[: len(z), :n_features] = z
-        if nodes.activation == "rbf":
+        if nodes.activation.is_radial:
             inputs[: len(z), n_features] = np.einsum("ij,ij->i", z, z)
         tile = multiply(inputs[: len(z)], nodes.matrix, buffer[: len(z)])
         yield slice(start, start + len(z)), tile
 
 
 def activate(products: np.ndarray, nodes: AffineNodes, squares: np.ndarray | None) -> np.ndarray:
-    """The nodes' outputs from ``Z @ weights``, in place."""
-    if nodes.activation == "rbf":
+    """The nodes' outputs from ``Z @ matrix``, in place."""
+    if nodes.activation.is_radial:
         assert squares is not None
         products *= -2
         products += squares[:, None]
         products *= nodes.matrix[-2]
-    elif nodes.activation == "sigmoid":
-        products *= 0.5
+    else:
+        products *= nodes.activation.input_scale
     products += nodes.matrix[-1]
-    _exact(nodes.activation, products, products)
+    nodes.activation.in_place(products, products)
     return products
 
 
 def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarray | None) -> None:
-    halve = nodes.activation == "sigmoid"
-    if shift is not None and halve:
+    centred = nodes.activation.centred
+    if shift is not None and centred:
         shift = 2 * shift - 1
     long_rows = out.shape[1] >= _LONG_ROW
     with np.errstate():  # restores the buffer's size
@@ -103,12 +74,12 @@ def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarr
         for rows, tile in _products(Z, nodes):
             part = out[rows]
             if shift is None:
-                _exact(nodes.activation, tile, part)
+                nodes.activation.in_place(tile, part)
                 continue
             # g's arithmetic hides the wait for out's memory, but short rows cost a call each.
             work = part if long_rows else tile
-            _apply(nodes.activation, tile, work)
-            if halve:
+            (centred or nodes.activation.in_place)(tile, work)
+            if centred:
                 work -= shift
                 np.multiply(work, 0.5, out=part)
             else:
@@ -118,12 +89,12 @@ def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarr
 def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
     result = np.empty((len(Z), len(coef)), Z.dtype)
     for rows, tile in _products(Z, nodes):
-        _apply(nodes.activation, tile, tile)
+        (nodes.activation.centred or nodes.activation.in_place)(tile, tile)
         if len(coef) == 1:  # unlike @, dot releases the GIL for a short result
             tile.dot(coef.T, result[rows])
         else:
             multiply(tile, coef.T, result[rows])
-    if nodes.activation == "sigmoid":
+    if nodes.activation.centred:
         result += coef.sum(axis=1, dtype=np.float64).astype(Z.dtype)
         result *= 0.5
     return result

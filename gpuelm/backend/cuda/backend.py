@@ -13,13 +13,11 @@ from gpuelm.backend.cuda.launchers import (
     MAX_GRID_YZ,
     MAX_NODES,
     MAX_OUTPUTS,
-    Centres,
     Launchers,
     sweep_columns,
 )
 from gpuelm.backend.cuda.layout import is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
-from gpuelm.backend.nodes import Nodes
 from gpuelm.backend.portable import Array
 
 #: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
@@ -42,12 +40,8 @@ class CudaBackend(DenseBackend):
         self._kernels = Launchers(cupy, index)
         self._passes = Verdicts(cupy, self._kernels).passes
 
-    def load_nodes(self, nodes: Nodes, dtype: str) -> Any:
-        loaded = super().load_nodes(nodes, dtype)
-        return Centres.of(loaded) if nodes.activation == "rbf" else loaded
-
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
-        dtype = nodes.bias.dtype.name
+        dtype = nodes.vector.dtype.name
         fits = products.size > 0 and nodes.size <= MAX_NODES
         if fits and self._passes("activate", dtype, nodes.activation):
             out = self._cupy.ascontiguousarray(products, dtype=dtype)
@@ -56,7 +50,7 @@ class CudaBackend(DenseBackend):
         return super().activate(products, nodes, squares)
 
     def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
-        dtype, is_narrow = nodes.bias.dtype.name, Z.shape[1] <= NARROW
+        dtype, is_narrow = nodes.vector.dtype.name, Z.shape[1] <= NARROW
         operation = "features" if is_narrow else "activate"
         fits = is_writable_as(dtype, out) and nodes.size <= MAX_NODES
         if not (fits and self._passes(operation, dtype, nodes.activation)):
@@ -65,14 +59,14 @@ class CudaBackend(DenseBackend):
             self._kernels.features(Z, nodes, out, shift)
         else:
             Z = self._cupy.ascontiguousarray(Z, dtype=dtype)
-            squares = (Z * Z).sum(axis=1) if nodes.activation == "rbf" else None
+            squares = (Z * Z).sum(axis=1) if nodes.activation.is_radial else None
             # CuPy's gemm has no leading dimension, so a range of columns needs a buffer between.
             products = None if out.flags.c_contiguous else self.empty(out.shape, dtype)
-            self._cublas.gemm("N", "N", Z, nodes.weights, out=out if products is None else products)
+            self._cublas.gemm("N", "N", Z, nodes.matrix, out=out if products is None else products)
             self._kernels.activate(products, nodes, squares, out, shift)
 
     def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:
-        dtype = nodes.bias.dtype.name
+        dtype = nodes.vector.dtype.name
         if Z.shape[0] == 0 or coef.size == 0:
             return self.zeros((Z.shape[0], coef.shape[0]), dtype)
         fits = Z.shape[1] <= NARROW and coef.shape[0] <= MAX_OUTPUTS and Z.dtype == dtype

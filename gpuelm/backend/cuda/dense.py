@@ -18,7 +18,8 @@ _FEW_TILES = 512
 
 
 def _namespace(cupy: Any) -> ModuleType:
-    """``array_api_compat.cupy``, but for its ``clip``, whose boolean masks wait for the device."""
+    """``array_api_compat.cupy``, but for its ``clip``, whose boolean masks wait for the device, and
+    its ``vecdot``, which makes a matrix product of each pair of rows."""
 
     def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
         result = x if min is None else cupy.maximum(x, min)
@@ -27,7 +28,7 @@ def _namespace(cupy: Any) -> ModuleType:
 
     compat = import_module("array_api_compat.cupy")
     namespace = ModuleType(compat.__name__)
-    vars(namespace).update(vars(compat), clip=clip)
+    vars(namespace).update(vars(compat), clip=clip, vecdot=lambda a, b: (a * b).sum(axis=-1))
     return namespace
 
 
@@ -66,6 +67,10 @@ class DenseBackend(Backend):
 
     def contiguous(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else array.copy(order="C")
+
+    def put(self, vector: Array, positions: Array, values: Array) -> Array:
+        vector[positions] = values
+        return vector
 
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
         if A.size == 0:

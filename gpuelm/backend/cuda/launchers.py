@@ -4,14 +4,13 @@ An array that is only read may have any layout and dtype, and is copied if the k
 it. One that is updated in place must pass ``is_writable_as``. A wrong shape or device is an error.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuelm.backend.cuda import sources
 from gpuelm.backend.cuda.layout import has_dense_rows, is_writable_as, pack_size, stride
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import NodeArrays
 from gpuelm.backend.portable import Array
 
 # These mirror the constants of the same names in the sources.
@@ -35,19 +34,6 @@ def _groups(count: int, size: int) -> int:
 def sweep_columns(n_columns: int) -> int | None:
     """The columns a thread of ``sweep`` needs for this width, or None if a block is too small."""
     return next((n for n in sources.SWEEP_COLUMNS if n * SWEEP_THREADS >= n_columns), None)
-
-
-@dataclass(frozen=True, eq=False)
-class Centres(Nodes):
-    """RBF nodes with the squared norms of their centres, for ``activate``."""
-
-    squares: Array
-
-    @classmethod
-    def of(cls, nodes: Nodes) -> "Centres":
-        if isinstance(nodes, cls):
-            return nodes
-        return cls("rbf", nodes.weights, nodes.bias, (nodes.weights * nodes.weights).sum(axis=0))
 
 
 class Launchers:
@@ -114,15 +100,15 @@ class Launchers:
 
     # Hidden nodes
 
-    def features(self, Z: Array, nodes: Nodes, out: Array, shift: Array | None) -> None:
+    def features(self, Z: Array, nodes: NodeArrays, out: Array, shift: Array | None) -> None:
         (n_rows, n_features), n_nodes, dtype = Z.shape, nodes.size, out.dtype
         self._launch(
-            self._instance("features", dtype, nodes.activation.upper()),
+            self._instance("features", dtype, nodes.activation.name.upper()),
             self._tiles(_groups(n_rows, TILE_ROWS), _groups(n_nodes, WARP * 16 // dtype.itemsize)),
             *self._target(out, (n_rows, n_nodes), dtype),
             self._dense(Z, Z.shape, dtype),
-            self._dense(nodes.weights, (n_features, n_nodes), dtype),
-            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(nodes.matrix, (n_features, n_nodes), dtype),
+            self._dense(nodes.vector, (n_nodes,), dtype),
             self._dense(shift, (n_nodes,), dtype),
             *(n_rows, np.int32(n_features), n_nodes),
         )
@@ -130,7 +116,7 @@ class Launchers:
     def activate(
         self,
         products: Array | None,
-        nodes: Nodes,
+        nodes: NodeArrays,
         squares: Array | None,
         out: Array,
         shift: Array | None,
@@ -138,33 +124,33 @@ class Launchers:
         """``out <- outputs - shift``. Where `products` is None, `out` holds them."""
         n_rows, n_nodes, dtype = out.shape[0], nodes.size, out.dtype
         node_squares = None
-        if nodes.activation == "rbf":
+        if nodes.activation.is_radial:
             if squares is None:
-                raise ValueError("RBF nodes need the squared norms of the rows.")
-            node_squares = Centres.of(nodes).squares
+                raise ValueError("Radial nodes need the squared norms of the rows.")
+            node_squares = (nodes.matrix * nodes.matrix).sum(axis=0)
         self._launch(
-            self._instance("activate", dtype, nodes.activation.upper()),
+            self._instance("activate", dtype, nodes.activation.name.upper()),
             self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),
             *self._target(out, (n_rows, n_nodes), dtype),
             self._dense(products, (n_rows, n_nodes), dtype),
-            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(nodes.vector, (n_nodes,), dtype),
             self._dense(shift, (n_nodes,), dtype),
             self._dense(squares, (n_rows,), dtype),
             self._dense(node_squares, (n_nodes,), dtype),
             *(n_rows, n_nodes),
         )
 
-    def predict(self, Z: Array, nodes: Nodes, coef: Array) -> Array:
+    def predict(self, Z: Array, nodes: NodeArrays, coef: Array) -> Array:
         (n_rows, n_features), n_nodes, dtype = Z.shape, nodes.size, Z.dtype
         n_outputs = coef.shape[0]
         out = self._cupy.empty((n_rows, n_outputs), dtype)
         self._launch(
-            self._instance("predict", dtype, nodes.activation.upper()),
+            self._instance("predict", dtype, nodes.activation.name.upper()),
             (min(_groups(n_rows, TILE_ROWS), self._blocks),),
             out,
             self._dense(Z, Z.shape, dtype),
-            self._dense(nodes.weights, (n_features, n_nodes), dtype),
-            self._dense(nodes.bias, (n_nodes,), dtype),
+            self._dense(nodes.matrix, (n_features, n_nodes), dtype),
+            self._dense(nodes.vector, (n_nodes,), dtype),
             self._dense(coef, (n_outputs, n_nodes), dtype),
             *(n_rows, np.int32(n_features), n_nodes, np.int32(n_outputs)),
         )

@@ -10,7 +10,7 @@ import numpy as np
 from gpuelm.backend.cuda.launchers import SPAN, SWEEP_THREADS, Launchers
 from gpuelm.backend.cuda.probe import summary
 from gpuelm.backend.errors import DeviceFallbackWarning, cuda_is_required
-from gpuelm.backend.nodes import Nodes
+from gpuelm.backend.nodes import NodeArrays
 from gpuelm.backend.portable import Backend
 
 # Far above rounding error on these inputs, and far below the effect of a wrong index.
@@ -31,7 +31,7 @@ def _exercise(
         return put(rng.uniform(low, high, shape).astype(dtype))
 
     if operation in ("features", "activate", "predict"):
-        Z, nodes = draw(67, 19), Nodes(variant, draw(19, 131), draw(131, low=2, high=3))
+        Z, nodes = draw(67, 19), NodeArrays(variant, draw(19, 131), draw(131, low=2, high=3))
         if operation == "predict":
             return [target.predict(Z, nodes, draw(3, 131))]
         out = draw(67, 133)
@@ -111,6 +111,6 @@ class Verdicts:
         except MemoryError:  # says nothing about the kernel
             raise
         except Exception as error:
-            which = dtype if variant is None else f"{dtype}, {variant}"
+            which = dtype if variant is None else f"{dtype}, {getattr(variant, 'name', variant)}"
             return f"The CUDA kernel for {operation} ({which}) failed its check: {summary(error)}."
         return None

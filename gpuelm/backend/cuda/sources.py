@@ -3,14 +3,13 @@
 import re
 from pathlib import Path
 
-from gpuelm.backend.nodes import ACTIVATIONS
-
 C_TYPES = {"float32": "float", "float64": "double"}
 #: How many columns of A a thread of ``sweep`` can hold.
 SWEEP_COLUMNS = (8, 16)
 
+_ACTIVATIONS = ("SIGMOID", "RBF", "TANH", "RELU", "SINE")  # the enum of nodes.cuh
 _PLAIN = [f"<{c}>" for c in C_TYPES.values()]
-_BY_ACTIVATION = [f"<{c}, {name.upper()}>" for c in C_TYPES.values() for name in ACTIVATIONS]
+_BY_ACTIVATION = [f"<{c}, {name}>" for c in C_TYPES.values() for name in _ACTIVATIONS]
 _BY_PACK = ["<float, 1>", "<float, 4>", "<double, 1>", "<double, 2>"]
 _KERNELS = {
     "features": ("features.cu", _BY_ACTIVATION),

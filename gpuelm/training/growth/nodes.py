@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuelm.backend.nodes import ACTIVATIONS, Nodes
+from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.layer import Layer
-from gpuelm.training.plan import Plan
+from gpuelm.hidden.nodes import Nodes, make_nodes
+from gpuelm.hidden.recipe import Recipe
 
 # A draw depends on its size, so nodes come in chunks of this many places: one draw for the first
 # candidates, and another for their rivals.
@@ -17,21 +18,24 @@ _STREAM = 11
 
 
 class Node(NamedTuple):
+    """One column of a group's matrix, and its entry of the vector."""
+
     activation: str
-    weights: np.ndarray
-    bias: float
+    column: np.ndarray
+    entry: float
 
     def copy(self) -> "Node":
         """The node, holding no draw alive."""
-        return Node(self.activation, self.weights.copy(), self.bias)
+        return self._replace(column=self.column.copy())
 
 
-def _node(group: Nodes, j: int) -> Node:
-    return Node(group.activation, group.weights[:, j], float(group.bias[j]))
+def _each(group: Nodes) -> list[Node]:
+    pairs = zip(group.arrays.matrix.T, group.arrays.vector.tolist(), strict=True)
+    return [Node(group.activation, *pair) for pair in pairs]
 
 
 def nodes_of(layer: Layer, order: np.ndarray) -> list[Node]:
-    nodes = [_node(group, j) for group in layer.groups for j in range(group.size)]
+    nodes = [node for group in layer.groups for node in _each(group)]
     return [nodes[i] for i in order]
 
 
@@ -41,10 +45,10 @@ def group(nodes: Sequence[Node]) -> tuple[tuple[Nodes, ...], np.ndarray]:
     for i, node in enumerate(nodes):
         members.setdefault(node.activation, []).append(i)
     groups = tuple(
-        Nodes(
+        make_nodes(
             activation,
-            np.stack([nodes[i].weights for i in chosen], axis=1),
-            np.array([nodes[i].bias for i in chosen]),
+            np.stack([nodes[i].column for i in chosen], axis=1),
+            np.array([nodes[i].entry for i in chosen]),
         )
         for activation, chosen in members.items()
     )
@@ -54,7 +58,7 @@ def group(nodes: Sequence[Node]) -> tuple[tuple[Nodes, ...], np.ndarray]:
 def repeats(nodes: Sequence[Node]) -> np.ndarray:
     """The positions of the nodes that equal an earlier one."""
     first: dict[tuple[str, bytes, float], int] = {}
-    keys = ((node.activation, node.weights.tobytes(), node.bias) for node in nodes)
+    keys = ((node.activation, node.column.tobytes(), node.entry) for node in nodes)
     return np.flatnonzero([first.setdefault(key, i) != i for i, key in enumerate(keys)])
 
 
@@ -65,12 +69,12 @@ class Supply:
     The activations take turns, and a place's first candidate is the same however many it has.
     """
 
-    plan: Plan
+    recipe: Recipe
     activations: tuple[str, ...]
     seed: int
 
     def __post_init__(self) -> None:
-        self._latest: dict[tuple[str, bool], tuple[list[int], Nodes]] = {}
+        self._latest: dict[tuple[str, bool], tuple[list[int], list[Node]]] = {}
 
     def candidates(self, place: int, count: int) -> list[Node]:
         activation = self.activations[place % len(self.activations)]
@@ -81,9 +85,9 @@ class Supply:
 
     def _draw(self, activation: str, place: int, n_places: int, each: int) -> list[Node]:
         chunk, offset = divmod(place, n_places)
-        key = [self.seed, _STREAM, ACTIVATIONS.index(activation), n_places, each, chunk]
+        key = [self.seed, _STREAM, [*ACTIVATIONS].index(activation), n_places, each, chunk]
         slot = activation, n_places == _PLACES_PER_DRAW
         if slot not in self._latest or self._latest[slot][0] != key:
             rng = np.random.default_rng(key)
-            self._latest[slot] = key, self.plan.sampler.draw(activation, n_places * each, rng)
-        return [_node(self._latest[slot][1], offset * each + j) for j in range(each)]
+            self._latest[slot] = key, _each(self.recipe.draw(activation, n_places * each, rng))
+        return self._latest[slot][1][offset * each : (offset + 1) * each]

@@ -7,6 +7,7 @@ import numpy as np
 from gpuelm.data.survey import Survey
 from gpuelm.data.targets import Coding
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import Options
@@ -14,8 +15,8 @@ from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.growth.nodes import Supply, group
 from gpuelm.training.growth.settings import PLANNED_NODES, GrowthSettings
-from gpuelm.training.plan import Plan, plan_layer
-from gpuelm.training.search import choose_sampler
+from gpuelm.training.plan import plan_layer
+from gpuelm.training.search import choose_recipe
 
 # Choosing a ridge takes this many bytes for each entry of the Gram matrix, with room to spare.
 _ENTRY_BYTES = 160
@@ -23,13 +24,12 @@ _ENTRY_BYTES = 160
 
 def plan_growth(
     spec: LayerSpec, survey: Survey, coding: Coding, seed: int, memory: int, fitted: Layer | None
-) -> Plan:
+) -> Recipe:
     """Plan a new layer, or more nodes like those of a `fitted` one."""
     if fitted is None:
         return plan_layer(spec, survey, coding, seed, memory)
     spec = replace(spec, init=fitted.init, gain=fitted.gain, direct_links=fitted.direct_links)
-    sampler, _ = choose_sampler(spec, fitted.scaler, survey, coding, seed, memory)
-    return Plan(sampler, fitted.direct_links)
+    return choose_recipe(spec, fitted.scaler, survey, coding, seed, memory)
 
 
 def choose_alpha(base: Design, supply: Supply, survey: Survey, settings: GrowthSettings) -> float:

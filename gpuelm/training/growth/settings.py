@@ -8,7 +8,7 @@ import numpy as np
 from gpuelm._checks import check_choice, check_number
 from gpuelm.backend.devices import Resources
 from gpuelm.data.dataset import Schema
-from gpuelm.hidden.draw import INITS
+from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.training.growth.state import Grown
 from gpuelm.training.settings import (

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuelm._checks import draw_seed
 from gpuelm.backend.devices import to_numpy
-from gpuelm.backend.nodes import Nodes
 from gpuelm.data.dataset import Schema, read_dataset
 from gpuelm.data.inputs import is_dask
 from gpuelm.data.tally import distinct_labels, union
+from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
 from gpuelm.training.streams.stream import Stream, extend
 
@@ -52,7 +52,9 @@ def _structure(settings: Settings) -> dict[str, Any]:
     return {
         "n_hidden": spec.n_hidden,
         "activation": spec.activations,
-        "init": (init.weights.tobytes(), init.bias.tobytes()) if isinstance(init, Nodes) else init,
+        "init": [getattr(init, key).tobytes() for key in init.keys]
+        if isinstance(init, Nodes)
+        else init,
         "gain": spec.gain,
         "scaling": spec.scaling,
         "direct_links": spec.direct_links,

@@ -1,0 +1,161 @@
+"""Where nodes go: rows and directions, drawn from a sample of the scaled rows on its backend."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.hidden.scaling import Scaler
+
+INITS = ("normal", "uniform", "pairs", "adaptive")
+
+# A row's partner in a pair is the best of this many.
+_PARTNERS = 8
+# The share of adaptive nodes that look at one or two inputs, and how much steeper they are.
+_NARROW_SHARE, _NARROW_GAIN = 0.2, 3.0
+_SPREAD_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Scaled rows, their targets (None if unknown) and weights. `varying` is 0 or 1 by column."""
+
+    backend: Backend
+    Z: Array
+    Y: Array | None
+    weight: Array
+    varying: Array
+
+    def __len__(self) -> int:
+        return int(self.Z.shape[0])
+
+    def head(self, count: int) -> "Examples":
+        Y = None if self.Y is None else self.Y[:count, :]
+        return replace(self, Z=self.Z[:count, :], Y=Y, weight=self.weight[:count])
+
+    @cached_property
+    def variance(self) -> Array:
+        return self.backend.xp.var(self.backend.cast(self.Z, "float64"), axis=0)
+
+    @property
+    def radius(self) -> Array:
+        """The root mean squared distance of the rows from their centre."""
+        return self.backend.nonzero_or_one(self.backend.xp.sum(self.variance)) ** 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """What a pilot model found. ``root @ z`` is a direction for Gaussian z, `importance` is each
+    input's, and `difficulty` each example's."""
+
+    root: Array
+    importance: Array
+    difficulty: Array
+
+
+@dataclass(frozen=True, eq=False)
+class NodeSampler:
+    """The rule of one `init`. Only "adaptive" has a `sensitivity`."""
+
+    init: str
+    scaler: Scaler
+    examples: Examples
+    sensitivity: Sensitivity | None = None
+
+    def rows(
+        self, count: int, rng: np.random.Generator, *, prefer_difficult: bool = False
+    ) -> tuple[Array, Array]:
+        """Two rows for each node, in float64. They are one and the same unless `init` is "pairs".
+
+        The first rows all differ, as far as there are enough.
+        """
+        backend, Z, keys = (
+            self.examples.backend,
+            self.examples.Z,
+            rng.gumbel(size=len(self.examples)),
+        )
+        if self.sensitivity is not None and prefer_difficult:
+            order = backend.xp.argsort(
+                -backend.upload(keys) - backend.xp.log(self.sensitivity.difficulty)
+            )
+            first = backend.take(order, backend.arange(0, count) % len(keys))
+        else:
+            first = backend.upload(np.resize(np.argsort(-keys), count))
+        rows = backend.cast(backend.take(Z, first), "float64")
+        if self.init != "pairs":
+            return rows, rows
+        return rows, backend.cast(backend.take(Z, self._partners(first, rng)), "float64")
+
+    def _partners(self, first: Array, rng: np.random.Generator) -> Array:
+        """For each row, the one of a few others towards which the target changes fastest."""
+        backend, Z, Y = self.examples.backend, self.examples.Z, self.examples.Y
+        xp, partners = (
+            backend.xp,
+            backend.upload(rng.integers(len(self.examples), size=(_PARTNERS, first.shape[0]))),
+        )
+        rows = backend.take(Z, first)
+        steps = (backend.take(Z, partners[i, :]) - rows for i in range(_PARTNERS))
+        apart = backend.cast(xp.stack([xp.vecdot(step, step) for step in steps]), "float64")
+        slopes = 1 / xp.maximum(apart, 1e-30)
+        if Y is not None:
+            theirs = xp.reshape(backend.take(Y, xp.reshape(partners, (-1,))), (*partners.shape, -1))
+            slopes *= xp.max(xp.abs(theirs - backend.take(Y, first)), axis=2)
+        steepest = xp.argmax(xp.where(apart > 0, slopes, -1.0), axis=0, keepdims=True)
+        return xp.take_along_axis(partners, steepest, axis=0)[0, :]
+
+    def directions(
+        self, first: Array, second: Array, gains: Array, rng: np.random.Generator
+    ) -> Array:
+        """A direction for each two rows, along which the examples have the spread `gains`."""
+        backend, xp = self.examples.backend, self.examples.backend.xp
+        directions = backend.upload(rng.standard_normal(first.shape))
+        if self.init == "pairs":
+            distinct = xp.any(first != second, axis=1, keepdims=True)
+            directions = xp.where(distinct, second - first, directions)
+        elif self.sensitivity is not None:
+            directions, gains = self._adapt(self.sensitivity, directions, gains, rng)
+        directions *= self.examples.varying
+        Z = backend.cast(self.examples.Z[: min(_SPREAD_ROWS, len(self.examples)), :], "float64")
+        measured = xp.var((Z - xp.mean(Z, axis=0)) @ directions.T, axis=0)
+        # Along rarely used or collinear inputs these few rows may happen not to vary.
+        variance = xp.maximum(measured, 0.1 * (directions**2 @ self.examples.variance))
+        directions *= (gains / xp.sqrt(backend.nonzero_or_one(variance)))[:, None]
+        return directions
+
+    def _adapt(
+        self, found: Sensitivity, directions: Array, gains: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Turn Gaussian directions to where the target changes.
+
+        Some become steep steps in one or two important inputs, which follow the thresholds that
+        tabular data are full of, and which a sum over all inputs blurs.
+        """
+        backend, xp, (count, n_features) = (
+            self.examples.backend,
+            self.examples.backend.xp,
+            directions.shape,
+        )
+        is_narrow = rng.random(count) < _NARROW_SHARE
+        shape = 2, int(is_narrow.sum())
+        picks, steps = backend.upload(rng.random(shape)), rng.standard_normal(shape)
+        steps[1] *= rng.random(shape[1]) < 0.5
+        # A little of every direction stays, in case the pilot missed it.
+        directions *= 0.05 / n_features**0.5
+        directions += (
+            backend.upload(rng.standard_normal((count, found.root.shape[1]))) @ found.root.T
+        )
+        narrow = backend.upload(is_narrow, "float64")
+        directions *= 1 - narrow[:, None]
+        shares = xp.cumulative_sum(found.importance)
+        flat, starts = (
+            xp.reshape(directions, (-1,)),
+            backend.upload(np.flatnonzero(is_narrow) * n_features),
+        )
+        for i in range(2 if shape[1] else 0):
+            inputs = xp.searchsorted(shares / shares[-1], picks[i, :], side="right")
+            sizes = backend.upload(steps[i]) / xp.sqrt(
+                backend.take(self.examples.variance, inputs) + 1e-30
+            )
+            flat = backend.put(flat, starts + inputs, backend.take(flat, starts + inputs) + sizes)
+        return xp.reshape(flat, directions.shape), gains * (1 + (_NARROW_GAIN - 1) * narrow)
