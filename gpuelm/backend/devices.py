@@ -13,7 +13,6 @@ from array_api_compat import array_namespace, device, is_array_api_obj
 from gpuelm.backend import cuda
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, cuda_is_required
-from gpuelm.backend.memory import Budget
 from gpuelm.backend.portable import Array, Backend
 
 # With fewer floating-point operations than this a CPU is done before CUDA has started.
@@ -121,12 +120,3 @@ def choose_backend(name: str, home: Backend, flops: float, *, warn: bool = True)
             message = f"device={name!r} is not usable, so the CPU does the work. {error}"
             warnings.warn(message, DeviceFallbackWarning, stacklevel=2)
         return CPU
-
-
-def make_budget(limit: int | None, backend: Backend) -> Budget:
-    """Resolve ``memory_limit``. None takes half of the host's free memory, or most of a GPU's."""
-    available = backend.available_memory()
-    if limit is not None:
-        return Budget(min(limit, available), min(limit, available))
-    limit = int(available * (0.5 if backend.name == "cpu" else 0.8))
-    return Budget(limit, min(limit, backend.cache_bytes))

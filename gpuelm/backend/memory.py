@@ -1,7 +1,6 @@
-"""How much memory the host has left, and the budget that a job works within."""
+"""How much memory the host has left."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -31,27 +30,3 @@ def format_bytes(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
-
-
-class MemoryLimitError(MemoryError, ValueError):
-    """A job was refused because it cannot be done within the memory limit."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Working memory in bytes: `limit` in all, of which at most `cache` to keep H in."""
-
-    limit: int
-    cache: int
-
-    def require(self, size: float, purpose: str, cure: str) -> None:
-        if size > self.limit:
-            raise MemoryLimitError(
-                f"{purpose} needs about {format_bytes(size)} of memory, but only "
-                f"{format_bytes(self.limit)} may be used. {cure}, or raise memory_limit."
-            )
-
-    def less(self, size: float) -> "Budget":
-        """What is left after `size` bytes are taken."""
-        limit = max(0, self.limit - int(size))
-        return Budget(limit, min(self.cache, limit))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,9 +42,14 @@ class NodeArrays:
     def size(self) -> int:
         return int(self.vector.shape[0])
 
+    @cached_property
+    def squares(self) -> Array:
+        """The squared norm of each column of a NumPy or CuPy matrix."""
+        return (self.matrix * self.matrix).sum(axis=0)
+
     def affine(self, dtype: str = "float64") -> np.ndarray:
         """On the host: M with ``x = [z, 1] @ M``, or if g is radial ``[z, ‖z‖², 1] @ M``."""
         if not self.activation.is_radial:
             return np.vstack([self.matrix, self.vector], dtype=dtype)
-        rows = [2 * self.matrix, -np.ones_like(self.vector), -np.sum(self.matrix**2, axis=0)]
+        rows = [2 * self.matrix, -np.ones_like(self.vector), -self.squares]
         return (np.vstack(rows) / self.vector**2).astype(dtype, copy=False)

@@ -11,6 +11,7 @@ Conventions that all backends keep:
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,9 +19,24 @@ import numpy as np
 from gpuelm.backend.memory import available_host_memory
 from gpuelm.backend.nodes import Array, NodeArrays
 
-__all__ = ["Array", "Backend"]
+__all__ = ["Array", "Backend", "Rates"]
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What work costs on a device, in float32 operations of a large rank-k update."""
+
+    byte: float  # read from memory
+    float64: float  # one operation
+    entry: float  # made for a block, besides the product with the inputs
+    syrk_entry: float  # of a block in a rank-k update, besides its arithmetic
+    cholesky: float  # in float64, times n³
+    eigh: float  # likewise
+    eigh_column: float  # the wait between its n dependent steps
+    step: float  # of an iteration, besides its pass over the rows
+    sketched_row: float  # drawing its bucket and sign
 
 
 class Backend:
@@ -32,8 +48,10 @@ class Backend:
     block_bytes = 1 << 22
     #: How many steps an iteration takes before the host looks at its scalars.
     sync_interval = 1
-    #: float32 operations of a rank-k update done in the time that one byte is read from memory.
-    flops_per_byte = 5.0
+    #: Fitted to bench/test_auto_solver.py on two cores with AVX2.
+    rates = Rates(5, 2, 80, 200, cholesky=0.9, eigh=16, eigh_column=0, step=2e8, sketched_row=1.5e4)
+    #: The share of its free memory that ``memory_limit="auto"`` takes.
+    memory_share = 0.5
     #: The most that ``memory_limit="auto"`` spends on keeping H.
     cache_bytes = 4 * 10**9
 
@@ -183,7 +201,7 @@ class Backend:
 
     def symmetric(self, A: Array) -> Array:
         """Return the full matrix that a lower triangle stands for."""
-        return self.xp.tril(A) + self.xp.tril(A, k=-1).T
+        return self.xp.tril(A) + self.xp.tril(A, k=-1).mT
 
     def cholesky(
         self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False
@@ -210,8 +228,11 @@ class Backend:
         lower = self.xp.tril(factor)
         return self.contiguous(self.xp.linalg.solve(lower.T if transposed else lower, B.T).T)
 
-    def eigh(self, A: Array) -> tuple[Array, Array]:
-        """Return the ascending eigenvalues of a symmetric matrix, and eigenvectors as columns."""
+    def eigh(self, A: Array, *, check: bool = True) -> tuple[Array, Array]:
+        """Return the ascending eigenvalues of symmetric matrices, and eigenvectors as columns.
+
+        A is one matrix or a stack. Without `check` nothing waits, and a failure gives garbage.
+        """
         values, vectors = self.xp.linalg.eigh(self.symmetric(A))
         return values, vectors
 

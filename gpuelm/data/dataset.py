@@ -7,9 +7,10 @@ import numpy as np
 
 from gpuelm._checks import check_number
 from gpuelm.data.inputs import check_rows, feature_names, is_dask
-from gpuelm.data.source import Source, read_size
+from gpuelm.data.source import Source
 from gpuelm.data.tally import Tally, tally_rows
 from gpuelm.data.targets import Coding
+from gpuelm.planner.rows import read_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ def read_dataset(X: Any, y: Any, weight: Any, classify: bool, memory_limit: int 
         if is_dask(y) or is_dask(weight):
             raise ValueError("y or sample_weight is a Dask collection, but X is not. Compute it.")
         names, rows = feature_names(X), check_rows(X, y, weight, classify)
-        source = replace(rows, read_bytes=read_size(memory_limit))
+        source = replace(rows, read_bytes=read_bytes(memory_limit))
     tally, coding = source.fold(tally_rows, Tally.merge), source.coding
     if classify:
         classes = tally.labels if coding.kind == "classes" else np.arange(coding.n_outputs)

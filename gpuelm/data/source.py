@@ -12,10 +12,9 @@ from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cpu.threads import stop_if_abandoned
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.targets import NO_TARGETS, Coding
+from gpuelm.planner.rows import READ_BYTES
 
 T = TypeVar("T")
-
-_READ_BYTES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +61,6 @@ class Source(Protocol):
         ...
 
 
-def read_size(memory_limit: int | None) -> int:
-    """The bytes to read from disk at a time. Each worker holds a few such pieces."""
-    if memory_limit is None:
-        return _READ_BYTES
-    return min(_READ_BYTES, memory_limit // (16 * CPU.workers()))
-
-
 def is_on_disk(array: Any) -> bool:
     """Whether this is a memmap, or an HDF5, Zarr or similar array that is read by slicing."""
     if isinstance(array, np.ndarray):
@@ -98,7 +90,7 @@ class Rows:
     index: np.ndarray | None = None
     n_before: int = 0
     n_after: int = 0
-    read_bytes: int = _READ_BYTES
+    read_bytes: int = READ_BYTES
 
     @property
     def n_rows(self) -> int:

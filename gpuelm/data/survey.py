@@ -11,9 +11,7 @@ from gpuelm.backend.cpu import CPU
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.sample import Sample, merge_samples, priorities
 from gpuelm.data.source import Batch, Rows, Source
-
-SAMPLE_ROWS = 5000
-_FEWEST_SAMPLE_ROWS = 200
+from gpuelm.planner.rows import survey_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +51,6 @@ class Survey:
             max(self.target_size, other.target_size),
             merge_samples([self.sample, other.sample], size),
         )
-
-
-def sample_size(row_bytes: int, memory_limit: int) -> int:
-    """The number of rows to sample: fewer where they are so wide that memory would run out."""
-    return int(np.clip(memory_limit // (16 * row_bytes), _FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
 
 
 def check_finite(X: Array, home: Backend, names: np.ndarray | None) -> None:
@@ -132,8 +125,7 @@ def _candidates(batch: Batch, rows: Rows, seed: int, size: int, bar: float) -> S
 
 def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> Survey:
     home = rows.home
-    batch_bytes = min(rows.read_bytes, 1 << 20) if home is CPU else home.block_bytes // 4
-    step = max(16, batch_bytes // (rows.row_bytes + 32))
+    step = survey_rows(home, rows.row_bytes, rows.read_bytes)
     if scipy.sparse.issparse(rows.X):
         step = max(step, 4096)  # each batch costs a pass over the columns
 

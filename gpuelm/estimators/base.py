@@ -12,11 +12,12 @@ from sklearn.utils.validation import validate_data
 from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.inputs import Table, check_table, is_dask
-from gpuelm.data.source import Rows, read_size
+from gpuelm.data.source import Rows
 from gpuelm.files.storage import save
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
-from gpuelm.linalg.costs import ENTRY_FLOPS
+from gpuelm.planner.costs import entry_cost
+from gpuelm.planner.rows import read_bytes
 from gpuelm.training.settings import read_resources
 
 
@@ -139,12 +140,12 @@ class LayerEstimator(BaseEstimator):
     ) -> Any:
         """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is."""
         resources, home, X = read_resources(self), table.home, table.X
-        flops = layer.n_nodes * (ENTRY_FLOPS + 2 * X.shape[1])
+        flops = layer.n_nodes * entry_cost(home.backend, X.shape[1])
         warn = fitted_on != "cpu" or resources.device != self._tried_device
         backend = choose_backend(resources.device, home.backend, flops * X.shape[0], warn=warn)
         with backend.active():
             result, holder = map_rows(
-                Rows(X, home=home.backend, read_bytes=read_size(resources.memory_limit)),
+                Rows(X, home=home.backend, read_bytes=read_bytes(resources.memory_limit)),
                 self._state.schema.names,
                 backend,
                 prepare(backend),

@@ -9,18 +9,20 @@ from sklearn.utils.validation import _check_feature_names_in
 
 from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import choose_backend, make_budget, to_numpy
+from gpuelm.backend.devices import choose_backend, to_numpy
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.dataset import Schema, read_dataset
 from gpuelm.data.inputs import check_table, feature_names, is_dask
 from gpuelm.data.source import Rows, Source
-from gpuelm.data.survey import sample_size, survey
+from gpuelm.data.survey import survey
 from gpuelm.data.targets import NO_TARGETS
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.hidden.layer import Layer
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.memory import beside_layer
+from gpuelm.planner.rows import sample_rows
 from gpuelm.training.plan import make_layer
 from gpuelm.training.settings import read_dtype, read_layer, read_resources
-from gpuelm.training.sizing import less_layer
 from gpuelm.training.state import FittedLayer, Model
 
 # Integer targets with more values than this are taken for quantities, not classes.
@@ -119,8 +121,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         ):
             source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
         backend = choose_backend(resources.device, source.home, 0)
-        budget = less_layer(make_budget(None, CPU), source.n_features, spec.n_hidden)
-        surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), names)
+        budget = beside_layer(Budget.of(None, CPU), source.n_features, spec.n_hidden)
+        surveyed = survey(source, seed, sample_rows(source.row_bytes, budget), names)
         dtype = table.output_dtype if dtype == "auto" else dtype
         layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, dtype)
         schema = Schema(source.n_features, names, NO_TARGETS)

@@ -15,6 +15,7 @@ from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.stages import Chain, Stage
 from gpuelm.linalg.rounding import safe_unit
+from gpuelm.planner.memory import input_bytes, sparse_input_bytes
 
 # Sparse rows with fewer columns or a larger share of entries are quicker made dense, by blocks.
 _WIDE, _DENSE_ENOUGH = 256, 0.05
@@ -85,8 +86,8 @@ class FeatureMap:
     def row_bytes(self, X: Any) -> int:
         """The working memory for one row of X, besides its row of H."""
         if self._stays_sparse(X):
-            return int(64 * X.nnz / X.shape[0]) + 24 * self._n_nodes
-        return 48 * X.shape[1]
+            return sparse_input_bytes(X.nnz / X.shape[0], self._n_nodes)
+        return input_bytes(X.shape[1])
 
     def _stays_sparse(self, X: Any) -> bool:
         wide = self._n_features > _WIDE and not self._direct_links and scipy.sparse.issparse(X)

@@ -11,8 +11,7 @@ from gpuelm.backend.devices import move
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.source import Rows, is_on_disk
 from gpuelm.data.survey import check_finite
-
-_HOST_BATCH_BYTES = 1 << 22
+from gpuelm.planner.rows import prediction_rows
 
 
 def bring(X: Any, home: Backend, backend: Backend) -> Any:
@@ -48,9 +47,7 @@ def map_rows(
 
     n_rows = rows.n_rows
     workers = backend.workers(n_rows * flops_per_row)
-    size = max(1024, (_HOST_BATCH_BYTES if backend is CPU else backend.block_bytes) // row_bytes)
-    if memory_limit is not None:
-        size = max(1, min(size, memory_limit // (4 * workers * row_bytes)))
+    size = prediction_rows(backend, row_bytes, workers, memory_limit)
     if n_rows <= size and workers == 1 and not is_on_disk(rows.X):
         return unload(compute(load(rows.X))), target
 

@@ -1,4 +1,4 @@
-"""Least-squares solvers on arrays and operators. They know nothing of ELMs."""
+"""Least-squares solvers on arrays and operators."""
 
 from gpuelm.linalg.golub_kahan import bidiagonalize
 from gpuelm.linalg.greville.pinv import GrevillePinv

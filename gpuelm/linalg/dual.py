@@ -10,42 +10,37 @@ import numpy as np
 
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.cholesky import Factor, diagonal_of
-from gpuelm.linalg.operators import SWEEP_FLOPS
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import checked_squares, rounding_floor, shrinkage, spectral_floor
-from gpuelm.linalg.selection import (
-    ROUNDING_SHARE,
-    SELECTION_ROWS,
-    Errors,
-    alpha_grid,
-    calibration_rows,
-    held_out,
-    still_falling,
-)
+from gpuelm.linalg.selection import ROUNDING_SHARE, Errors, alpha_grid, by_ridge, held_out
+from gpuelm.planner.blocks import SWEEP_FLOPS
+from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 
 _SIZING_ROWS = 64
 _SAFE_RIDGE = 64  # times the rounding floor
 
 
 class _Kernel:
-    """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ`` of a problem. The probe's are its `rows`."""
+    """``D Dᵀ`` and the right-hand sides ``[e | Y]ᵀ``. The validation rows are at `positions`."""
 
-    def __init__(self, problem: Problem, probe: ValidationRows) -> None:
+    def __init__(self, problem: Problem, rows: ValidationRows) -> None:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
         problem.progress.stage("Kernel matrix", shape.n_rows)
         self.block = problem.gather()
-        head = backend.to_host(self.block[: min(_SIZING_ROWS, shape.n_rows), : shape.n_columns + 1])
-        self.factors = shrinkage(
-            checked_squares(np.einsum("ij,ij->j", head, head, dtype=np.float64))
-        )[:-1]
+        head = self.block[: min(_SIZING_ROWS, shape.n_rows), : shape.n_columns + 1]
+        with np.errstate(over="ignore"):
+            squares = backend.xp.sum(backend.cast(head, "float64") ** 2, axis=0)
+        squares, positions = backend.fetch(squares, rows.positions)
+        self.factors = shrinkage(checked_squares(squares))
         if (self.factors < 1).any():
             self.block[:, : shape.n_columns] *= backend.upload(self.factors, shape.dtype)
-        self.rows = _move_to_end(backend, self.block, probe.positions)
+        self.positions = _move_to_end(backend, self.block, positions.astype(np.int64))
+        self.index = backend.upload(self.positions)
         self.matrix = self._multiply()
         problem.progress.advance(shape.n_rows)
         self.floor = rounding_floor(diagonal_of(backend, self.matrix), shape.dtype)
-        self.sides = backend.to_host(self.block[:, shape.n_columns :]).T.astype(np.float64)
-        self.targets = self.sides[1:, self.rows].T
+        self.sides = backend.contiguous(backend.cast(self.block[:, shape.n_columns :].T, "float64"))
+        self.targets = backend.take(self.sides[1:, :].T, self.index)
 
     def _multiply(self) -> Array:
         backend, shape = self.backend, self.shape
@@ -62,28 +57,29 @@ class _Kernel:
             return Factor.of(backend, self._multiply(), penalty, least, dtype)
         return Factor(backend, lower, ridge)
 
-    def border(self, solved: np.ndarray, diagonal: np.ndarray) -> tuple:
-        """Return ``M y``, the intercepts and the leave-one-out residuals of the probe's rows.
+    def border(self, solved: Array, diagonal: Array) -> tuple[Array, Array, Array]:
+        """Return ``M y``, the intercepts and the leave-one-out residuals of the validation rows.
 
         `solved` is S times the right-hand sides, and `diagonal` holds S's entries for those rows.
         """
-        dual, intercept = solved[1:], np.zeros((len(solved) - 1, 0))
+        backend, dual, intercept = self.backend, solved[1:, :], solved[1:, :0]
         if self.shape.intercept:
-            norm = solved[0] @ self.sides[0]
-            intercept = (dual @ self.sides[0] / norm)[:, None]
-            dual, whole = dual - intercept * solved[0], diagonal
-            diagonal = whole - solved[0, self.rows] ** 2 / norm
-            diagonal = np.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # a lone row
-        return dual, intercept, (dual[:, self.rows] / diagonal).T
+            products = solved @ self.sides[:1, :].T
+            intercept = products[1:, :] / products[0, :]
+            dual, whole = dual - intercept * solved[0, :], diagonal
+            diagonal = whole - backend.take(solved[0, :], self.index) ** 2 / products[0, :]
+            diagonal = backend.xp.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # the only row
+        return dual, intercept, backend.take(dual.T, self.index) / diagonal[:, None]
 
-    def coef(self, dual: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def coef(self, dual: Array, intercept: Array) -> np.ndarray:
         backend, shape = self.backend, self.shape
-        weights = backend.upload(dual, shape.dtype)
+        weights = backend.cast(dual, shape.dtype)
         parts = backend.split(
-            lambda start, stop: backend.to_host(weights @ self.block[:, start:stop]),
+            lambda start, stop: weights @ self.block[:, start:stop],
             shape.width,  # so that a lone worker takes the block as it lies
             backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width),
         )
+        *parts, intercept = backend.fetch(*parts, intercept)
         return np.hstack([np.hstack(parts)[:, : shape.n_columns] * self.factors, intercept])
 
 
@@ -108,69 +104,60 @@ def _move_to_end(backend: Backend, block: Array, rows: np.ndarray) -> np.ndarray
 def solve_dual(problem: Problem, alpha: float | None) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N² L + O(N³)`` operations."""
     shape = problem.shape
-    probe = problem.probe(SELECTION_ROWS if alpha is None else calibration_rows(shape.n_rows))
-    kernel = _Kernel(problem, probe)
+    rows = problem.validation_rows(SAMPLE_ROWS if alpha is None else calibration_rows(shape.n_rows))
+    kernel = _Kernel(problem, rows)
     problem.progress.stage("Solving")
     if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
-        return _by_eigenvectors(kernel, alpha, probe)
-    return _by_cholesky(kernel, alpha, probe)
+        return _by_eigenvectors(kernel, alpha, rows)
+    return _by_cholesky(kernel, alpha, rows)
 
 
-def _by_cholesky(kernel: _Kernel, alpha: float, probe: ValidationRows) -> Solution:
-    backend, n_rows = kernel.backend, kernel.shape.n_rows
+def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solution:
+    backend, xp = kernel.backend, kernel.backend.xp
     # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
     least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
-    factor = kernel.factor(np.full(n_rows, alpha), least)
-    solved = backend.to_host(factor.solve(backend.upload(kernel.sides)))
-    dual, intercept, residuals = kernel.border(solved, _inverse_diagonal(factor, kernel.rows))
-    outputs = held_out(probe, kernel.targets, residuals)
+    factor = kernel.factor(np.full(kernel.shape.n_rows, alpha), least)
+    diagonal = _inverse_diagonal(factor, kernel.positions)
+    dual, intercept, residuals = kernel.border(factor.solve(kernel.sides), diagonal)
+    outputs = held_out(rows, kernel.targets, residuals)
     # Errors E in the kernel matrix move the fitted values by E times the dual coefficients.
     floor = np.where(factor.ridge > alpha, factor.ridge, kernel.floor)
-    moved = np.mean(dual**2 @ (floor**2 * np.maximum(1, np.median(floor) / max(alpha, 1e-30))))
-    coarse = moved > ROUNDING_SHARE**2 * outputs.error * np.sum(kernel.sides[0] ** 2)
+    squares, weight = backend.fetch(xp.mean(dual**2, axis=0), xp.sum(kernel.sides[0, :] ** 2))
+    moved = squares @ floor**2 * max(1, np.median(floor) / max(alpha, 1e-30))
+    coarse = moved > ROUNDING_SHARE**2 * outputs.error * weight
     return Solution(kernel.coef(dual, intercept), outputs, alpha, coarse=bool(coarse))
 
 
-def _inverse_diagonal(factor: Factor, rows: np.ndarray) -> np.ndarray:
+def _inverse_diagonal(factor: Factor, positions: np.ndarray) -> Array:
     """Entries of the inverse's diagonal. Row i's needs only the factor's corner from i on."""
-    backend, n_rows = factor.backend, factor.lower.shape[0]
-    diagonal = np.empty(len(rows))
-    for part in np.array_split(np.argsort(rows), 1 + len(rows) // 300):
-        first = int(rows[part[0]])
-        units = np.zeros((len(part), n_rows - first), backend.dtype_of(factor.lower))
-        units[np.arange(len(part)), rows[part] - first] = 1
-        Z: Array = backend.solve_triangular(factor.lower[first:, first:], backend.upload(units))
-        diagonal[part] = backend.to_host(backend.xp.sum(Z * Z, axis=1))
-    return diagonal
+    backend, lower, order, parts = factor.backend, factor.lower, np.argsort(positions), []
+    for part in np.array_split(positions[order], 1 + len(positions) // 300):
+        first = int(part[0])
+        units = backend.upload(part[:, None]) == backend.arange(first, lower.shape[0])
+        Z = backend.solve_triangular(lower[first:, first:], backend.xp.astype(units, lower.dtype))
+        parts.append(backend.cast(backend.xp.sum(Z * Z, axis=1), "float64"))
+    return backend.take(backend.xp.concat(parts), backend.upload(np.argsort(order)))
 
 
-def _by_eigenvectors(kernel: _Kernel, alpha: float | None, probe: ValidationRows) -> Solution:
-    backend, targets = kernel.backend, kernel.targets
-    values, vectors = (
-        backend.to_host(array) for array in backend.eigh(backend.cast(kernel.matrix, "float64"))
-    )
-    floor = spectral_floor(values, kernel.floor)
-    values = np.maximum(values, 0)
-    projected, squares = kernel.sides @ vectors, vectors[kernel.rows] ** 2
+def _by_eigenvectors(kernel: _Kernel, alpha: float | None, rows: ValidationRows) -> Solution:
+    backend, xp, targets = kernel.backend, kernel.backend.xp, kernel.targets
+    values, vectors = backend.eigh(backend.cast(kernel.matrix, "float64"))
+    floor = spectral_floor(values, backend.upload(kernel.floor), xp)
+    values = xp.maximum(values, 0.0)
+    projected, squares = kernel.sides @ vectors, backend.take(vectors, kernel.index) ** 2
 
-    def at(gains: np.ndarray) -> tuple:
-        return kernel.border((projected * gains) @ vectors.T, squares @ gains)
+    def at(filter_factors: Array) -> tuple[Array, Array, Array]:
+        return kernel.border((projected * filter_factors) @ vectors.T, squares @ filter_factors)
 
     if alpha is not None:
-        visible = values + alpha > 4 * floor
-        dual, intercept, _ = at(visible / np.where(visible, values + alpha, 1))
+        dual, intercept, _ = at(1 / xp.where(values + alpha > 4 * floor, values + alpha, np.inf))
         residuals = at(1 / (values + 4 * floor))[2]
-        return Solution(kernel.coef(dual, intercept), held_out(probe, targets, residuals), alpha)
+        return Solution(kernel.coef(dual, intercept), held_out(rows, targets, residuals), alpha)
 
-    alphas = alpha_grid(10 * floor, values[-1])
-    squared = [np.mean(at(1 / (values + value))[2] ** 2, axis=1) for value in alphas]
-    errors = Errors(probe, np.column_stack(squared))
-    best = errors.best()
-    dual, intercept, residuals = at(1 / (values + alphas[best]))
-    return Solution(
-        kernel.coef(dual, intercept),
-        held_out(probe, targets, residuals),
-        float(alphas[best]),
-        curve={"alpha": alphas[::-1], "error": errors.curve[::-1]},
-        coarse=still_falling(alphas, errors.curve, best),
-    )
+    alphas = backend.to_host(alpha_grid(backend, 10 * floor, values[-1:]))
+    squared = [xp.mean(at(1 / (values + value))[2] ** 2, axis=1) for value in alphas.tolist()]
+    errors = Errors(rows, xp.stack(squared, axis=1))
+    curve, (best,) = backend.fetch(errors.curve, errors.best())
+    dual, intercept, residuals = at(1 / (values + float(alphas[int(best)])))
+    outputs = held_out(rows, targets, residuals)
+    return by_ridge(kernel.coef(dual, intercept), outputs, alphas, curve, int(best))

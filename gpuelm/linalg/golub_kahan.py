@@ -89,7 +89,7 @@ def _reduce(matrix: Matrix, start: Any, n_steps: int, mode: str) -> tuple[Array,
     while True:
         for _ in range(min(_STEPS_BETWEEN_LOOKS, n_steps - recurrence.n_steps)):
             recurrence.step()
-        alphas, gammas = recurrence.fetch(0)[:, 0, :].T
+        alphas, gammas = backend.to_host(recurrence.scalars(0))[:, 0, :].T
         if recurrence.n_steps == n_steps or alphas[-1] == 0:
             break
     k = min(n_steps, int(np.count_nonzero(alphas)))

@@ -1,19 +1,17 @@
 """Least squares in the Krylov subspaces of several right-hand sides that share each pass."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from gpuelm.backend.portable import Array
 from gpuelm.linalg.operators import Operator
-from gpuelm.linalg.projected import Monitor, Projection
+from gpuelm.linalg.projected import Monitor, Projection, Watch
 from gpuelm.linalg.recurrence import Recurrence
 from gpuelm.linalg.rounding import rank_tolerance
-
-# The host looks at the scalars once in this many steps.
-_STEPS_BETWEEN_LOOKS = 8
+from gpuelm.planner.lanczos import STEPS_BETWEEN_LOOKS
 
 
 class KrylovSolver:
@@ -73,9 +71,9 @@ class KrylovSolver:
     def _sweep(self, V: Array, scale: Array) -> Array:
         return self._swept(self.lift(V), scale)
 
-    def run(self, watch: Callable[[Array], Array] | None = None) -> Iterator[tuple[int, Monitor]]:
-        """Yield the state after k = 0, 1, … steps."""
-        return self._projection.run(_STEPS_BETWEEN_LOOKS, watch)
+    def run(self, watch: Watch | None = None) -> Iterator[tuple[int, Monitor, np.ndarray]]:
+        """As ``Projection.run``."""
+        return self._projection.run(STEPS_BETWEEN_LOOKS, watch)
 
     def solution(self, k: int, count: int) -> Array:
         """The coefficients, and then the intercept, of the first recurrences after k steps."""

@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm._checks import check_number, draw_seed
-from gpuelm.backend.devices import make_budget
 from gpuelm.backend.portable import Array
-from gpuelm.linalg.costs import sketch_size
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.matrices import Matrix, MatrixOperator
 from gpuelm.linalg.preconditioned import SketchedRidge
-from gpuelm.linalg.problem import Options
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import sketch_size
+from gpuelm.planner.shape import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def lanczos_lstsq(
 ) -> LstsqResult:
     """Minimise ``‖A x - b‖² + alpha ‖x‖²`` over the Krylov subspace of each column b of B.
 
-    This is PL-ELM's solver (after Tang and Han, 2009): `rank` steps of bidiagonalization from b,
+    Partial Lanczos bidiagonalization (after Tang and Han, 2009) takes `rank` steps from b, and
     then the SVD of the small bidiagonal matrix. Each step reads A once for all the columns. It
     stops early when ``‖r‖ <= eps ‖b‖`` or ``‖Aᵀr - alpha x‖ <= eps ‖A‖ ‖r‖``.
 
@@ -93,7 +93,7 @@ def lanczos_lstsq(
         shape, full = system.operator.shape, min(matrix.shape)
         targets = np.arange(shape.n_targets)
         solver = KrylovSolver(system.operator, targets, min(rank or full, full), system.alpha)
-        for k, monitor in solver.run():
+        for k, monitor, _ in solver.run():
             if converged := bool(k == full or monitor.solved(shape.eps).all()):
                 break
         return system.result(solver.solution(k, shape.n_targets)[:, :-1], k, converged)
@@ -142,7 +142,9 @@ def sketch_lstsq(
     with matrix.exclusive():
         system = _System(matrix, B, alpha)
         operator, options = system.operator, Options(system.alpha, tol=tol)
-        size = sketch_size(operator.shape, options, backend, make_budget(None, backend), 0)
+        size = sketch_size(
+            operator.shape, options, backend, Budget.of(None, backend), is_stored=True
+        )
         found = SketchedRidge(operator, size, seed).solve(system.alpha, None, tol, max_iter)
         coef = found.coef
         if not found.converged:

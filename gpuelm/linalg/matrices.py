@@ -15,9 +15,10 @@ from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
-from gpuelm.linalg.operators import SWEEP_FLOPS, Hashing, Operator
-from gpuelm.linalg.problem import Shape
+from gpuelm.linalg.operators import Hashing, Operator
 from gpuelm.linalg.rounding import power_of_two, safe_unit
+from gpuelm.planner.blocks import SWEEP_FLOPS
+from gpuelm.planner.shape import Shape
 
 _COLUMNS_AT_A_TIME = 64
 

@@ -9,15 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend.memory import Budget
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.linalg.problem import Problem, Shape
+from gpuelm.linalg.problem import Problem
+from gpuelm.planner.blocks import Kept
+from gpuelm.planner.shape import Shape
 
 T = TypeVar("T")
 Blocks = Iterator[tuple[int, Array]]
-
-#: A sweep waits for each entry about as long as this many operations take.
-SWEEP_FLOPS = 30
 
 
 class Operator(ABC):
@@ -65,23 +63,12 @@ class Hashing:
         return S
 
 
-def kept_rows(shape: Shape, budget: Budget) -> int:
-    """How many rows to keep between passes: as many as fit, unless that saves little time."""
-    room = min(budget.cache, 0.9 * budget.limit)  # the rest is to make blocks in
-    fitting = min(int(room // (shape.width * shape.itemsize)), shape.n_rows)
-    return fitting if 3 * fitting >= 2 * shape.n_rows else 0
-
-
 class BlockOperator(Operator):
-    """A problem's blocks. The first are kept from pass to pass, beside `reserved` bytes."""
+    """A problem's blocks, of which the first are kept from pass to pass."""
 
-    def __init__(self, problem: Problem, reserved: float) -> None:
+    def __init__(self, problem: Problem, kept: Kept) -> None:
         self.backend, self.shape, self.progress = problem.backend, problem.shape, problem.progress
-        self._problem = problem
-        budget = problem.budget.less(reserved)
-        self._n_kept = kept_rows(self.shape, budget)
-        self.kept_bytes = self._n_kept * self.shape.width * self.shape.itemsize
-        self.spare = budget.limit - self.kept_bytes
+        self._problem, self._n_kept, self._passes = problem, kept.n_rows, problem.passes(kept.spare)
         self._kept: Array | None = None
 
     def _scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
@@ -90,8 +77,7 @@ class BlockOperator(Operator):
         kept, n_others = self._kept, shape.n_rows - n_kept
         if first_pass := kept is None:
             kept = self.backend.empty((n_kept, shape.width), shape.dtype)
-        flops = shape.width * (4 * n_vectors + SWEEP_FLOPS * (3 if first_pass or n_others else 1))
-        workers, size = problem.plan(flops, held, self.spare + held)
+        workers, size = self._passes.sweep(n_vectors, first_pass or n_others > 0, held)
 
         def share(start: int, stop: int) -> Blocks:
             """The same part of the kept rows as of the others, so that workers finish together."""
@@ -146,4 +132,4 @@ class BlockOperator(Operator):
             return hashing.add(backend, S, counted(blocks))
 
         self.progress.stage("Sketch", shape.n_rows)
-        return reduce(iadd, self._scan(task, 1, hashing.size * shape.width * shape.itemsize))
+        return reduce(iadd, self._scan(task, 1, hashing.size * shape.row_bytes))

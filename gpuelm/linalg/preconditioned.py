@@ -12,24 +12,14 @@ import numpy as np
 from gpuelm.backend.portable import Array
 from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.operators import Hashing, Operator
-from gpuelm.linalg.problem import Shape
 from gpuelm.linalg.projected import Projection
 from gpuelm.linalg.recurrence import Recurrence
 from gpuelm.linalg.rounding import rank_tolerance, rounding_floor
+from gpuelm.planner.costs import TOLERANCES
 
-#: How far above its minimum the objective may stay, relatively.
-TOLERANCES = {"float32": 1e-3, "float64": 1e-10}
 MAX_STEPS = 100
 # About the least squared singular value that a sketch of twice the columns leaves.
 _LEAST_EIGENVALUE = 1 / 3
-
-
-def expected_steps(shape: Shape, size: int, tol: float | None = None) -> float:
-    """Each step multiplies the excess of the objective by about columns / size, or less."""
-    if size >= shape.n_rows:
-        return 1.0
-    rate = 0.7 * shape.n_unknowns * (1 / size - 1 / shape.n_rows)
-    return 1 + max(1.0, float(np.log(tol or TOLERANCES[shape.dtype]) / np.log(min(rate, 0.9))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +97,11 @@ class SketchedRidge:
         def half_solve(B: Array, transposed: bool = False) -> Array:
             return backend.cast(factor.half_solve(B, transposed=transposed), "float64")
 
-        def weakness(V: Array) -> Array:
+        def weakness(V: Array, _: Array) -> Array:
             if not surplus.any():
-                return backend.zeros((V.shape[0], K, 1))
+                return backend.zeros((V.shape[0], K))
             X = half_solve(xp.reshape(V, (-1, p)), True)
-            return xp.reshape((X * X) @ backend.upload(surplus), (-1, K, 1))
+            return xp.reshape((X * X) @ backend.upload(surplus), (-1, K))
 
         if start is None and isinstance(factor, Factor):
             start = factor.solve(self._gram[n + 1 :, :p])
@@ -138,8 +128,8 @@ class SketchedRidge:
         )
         noise = (4 * shape.eps) ** 2 * self.diagonal[n + 1 :]
         projection = Projection(recurrence, 0.0)
-        for k, monitor in projection.run(backend.sync_interval, weakness):  # noqa: B007
-            excess = monitor.gradient**2 * (1 + monitor.latest[:, 0]) / _LEAST_EIGENVALUE
+        for k, monitor, weak in projection.run(backend.sync_interval, weakness):  # noqa: B007
+            excess = monitor.gradient**2 * (1 + weak) / _LEAST_EIGENVALUE
             if converged := bool((excess <= tol * monitor.objective + noise).all()):
                 break
         coef = start - half_solve(projection.solve(k, K, 4 * shape.eps), True)

@@ -1,55 +1,56 @@
-"""The small bidiagonal problem, ``minimise ‖B y - gamma₁ e₁‖² + alpha ‖y‖²``, on the host."""
+"""The small bidiagonal problem, ``minimise ‖B y - gamma₁ e₁‖² + alpha ‖y‖²``."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.recurrence import Recurrence, bidiagonal
 from gpuelm.linalg.rounding import checked_squares
 
-
-def _rotation(a: np.ndarray, b: np.ndarray | float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The length, cosine and sine of (a, b). The cosine of the zero vector is 0."""
-    length = np.hypot(a, b)
-    safe = np.where(length > 0, length, 1)
-    return length, a / safe, np.where(length > 0, b / safe, 1)
+#: Maps some steps' basis vectors, (steps, K, n), and scalars to what the host is to see of each.
+Watch = Callable[[Array, Array], Array]
 
 
 class Monitor:
     """Follows the solution from step to step by plane rotations, as LSQR does, in O(1) a step.
 
-    `images` is the solution under whichever linear map the steps' images were made with.
-    `objective` is the value reached and `gradient` the norm of ``Aᵀr - alpha x``, which points
-    along the newest basis vector. `latest` is that vector's image.
+    A step is (K, 2 + m): alpha, gamma, and any linear image of its basis vector. `images` is the
+    solution under that map, `objective` the value reached, and `gradient` the norm of
+    ``Aᵀr - alpha x``, which points along the newest basis vector.
     """
 
-    def __init__(self, first: np.ndarray, alpha: float) -> None:
-        self._damping = np.sqrt(alpha)
-        self._rho, self._phi = first[:, 0], first[:, 1]
-        self._direction = self.latest = first[:, 2:]
-        self._penalty = np.zeros(len(first))
-        self.images = np.zeros_like(self._direction)
+    def __init__(self, backend: Backend, first: Array, alpha: float) -> None:
+        self._backend, self._damping = backend, alpha**0.5
+        self._rho, self._phi, self._direction = first[:, 0], first[:, 1], first[:, 2:]
+        self._penalty: Array = 0.0
+        self.images = backend.xp.zeros_like(self._direction)
         self.start = self.objective = first[:, 1] ** 2
-        self.gradient = first[:, 0] * first[:, 1]
         self.norm = first[:, 0]  # a lower bound on ‖A‖
 
-    def advance(self, step: np.ndarray) -> None:
-        alpha, gamma, rho, phi = step[:, 0], step[:, 1], self._rho, self._phi
+    @property
+    def gradient(self) -> Array:
+        return abs(self._rho * self._phi)
+
+    def _rotation(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        """The length, cosine and sine of (a, b), which for the zero vector are 1, 0 and 1."""
+        length = self._backend.xp.hypot(a, b)
+        safe = self._backend.nonzero_or_one(length)
+        return safe, a / safe, self._backend.xp.where(length > 0, b / safe, 1.0)
+
+    def advance(self, step: Array) -> None:
+        xp, alpha, gamma, rho, phi = self._backend.xp, step[:, 0], step[:, 1], self._rho, self._phi
         if self._damping:
-            rho, cosine, sine = _rotation(rho, self._damping)
+            rho, cosine, sine = self._rotation(rho, self._damping)
             self._penalty = self._penalty + (sine * phi) ** 2
             phi = cosine * phi
-        rho, cosine, sine = _rotation(rho, gamma)
-        safe = np.where(rho > 0, rho, 1)
-        self.images = self.images + (cosine * phi / safe)[:, None] * self._direction
-        self._direction = step[:, 2:] - (sine * alpha / safe)[:, None] * self._direction
-        self.latest = step[:, 2:]
+        rho, cosine, sine = self._rotation(rho, gamma)
+        self.images = self.images + (cosine * phi / rho)[:, None] * self._direction
+        self._direction = step[:, 2:] - (sine * alpha / rho)[:, None] * self._direction
         self._rho, self._phi = -cosine * alpha, sine * phi
         self.objective = self._phi**2 + self._penalty
-        self.gradient = np.abs(self._rho * self._phi)
-        self.norm = np.maximum(self.norm, np.maximum(alpha, gamma))
+        self.norm = xp.maximum(self.norm, xp.maximum(alpha, gamma))
 
     def solved(self, tol: float) -> np.ndarray:
         """LSQR's tests: the residual is negligible, or it is orthogonal to A's columns."""
@@ -65,25 +66,30 @@ class Projection:
         self._scalars: list[np.ndarray] = []
 
     def run(
-        self, stride: int, watch: Callable[[Array], Array] | None = None
-    ) -> Iterator[tuple[int, Monitor]]:
-        """Yield the state after k = 0, 1, … steps, of which `stride` are taken at a time.
+        self, stride: int, watch: Watch | None = None
+    ) -> Iterator[tuple[int, Monitor, np.ndarray]]:
+        """Yield k = 0, 1, …, the state after k steps and what `watch` gave for the last.
 
-        `watch` maps basis vectors, (steps, K, n), to the images that the monitor is to follow.
+        `stride` steps are taken at a time, and come to the host in one transfer.
         """
-        recurrence, xp = self._recurrence, self._recurrence.backend.xp
+        recurrence, backend = self._recurrence, self._recurrence.backend
         while (first := len(self._scalars)) <= recurrence.max_steps:
             if first or stride > 1:  # where looking is free, the start may already be good enough
                 for _ in range(min(stride, recurrence.max_steps - recurrence.n_steps)):
                     recurrence.step()
-            V = xp.permute_dims(recurrence.basis[:, first : recurrence.n_steps + 1, :], (1, 0, 2))
-            for k, step in enumerate(recurrence.fetch(first, watch(V) if watch else None), first):
-                self._scalars.append(checked_squares(step[:, :2]))
+            V, scalars = (
+                recurrence.basis[:, first : recurrence.n_steps + 1, :],
+                recurrence.scalars(first),
+            )
+            seen = watch(backend.xp.permute_dims(V, (1, 0, 2)), scalars) if watch else scalars
+            scalars, seen = backend.fetch(scalars, seen)
+            for k, step in enumerate(scalars, first):
+                self._scalars.append(checked_squares(step))
                 if k == 0:
-                    monitor = Monitor(step, self._alpha)
+                    monitor = Monitor(CPU, step, self._alpha)
                 else:
                     monitor.advance(step)
-                yield k, monitor
+                yield k, monitor, seen[k - first]
 
     def solve(self, k: int, count: int, rtol: float) -> Array:
         """The solutions of the first `count` recurrences after k steps, by the SVD of each B.

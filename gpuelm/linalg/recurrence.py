@@ -73,16 +73,10 @@ class Recurrence:
         self.alphas.append(alpha)
         self.gammas.append(gamma)
 
-    def fetch(self, first: int, images: Array | None = None) -> np.ndarray:
-        """Bring steps `first` on to the host in one transfer: (steps, K, 2 + n).
-
-        The last axis holds alpha, gamma and then `images`, any linear image of the step's v.
-        """
+    def scalars(self, first: int) -> Array:
+        """Alpha and gamma from step `first` on: (steps, K, 2)."""
         xp = self.backend.xp
-        parts = [xp.stack(scalars[first:])[:, :, None] for scalars in (self.alphas, self.gammas)]
-        if images is not None:
-            parts.append(self.backend.cast(images, "float64"))
-        return self.backend.to_host(xp.concat(parts, axis=2))
+        return xp.stack([xp.stack(values[first:]) for values in (self.alphas, self.gammas)], axis=2)
 
     def combine(self, coordinates: np.ndarray) -> Array:
         """``V y`` for the first recurrences, given y, (K, k), on the host."""

@@ -1,6 +1,10 @@
 """What a dtype can hold and resolve: units, overflow, and the size of rounding errors."""
 
+from typing import Any
+
 import numpy as np
+
+from gpuelm.backend.portable import Array
 
 
 class PrecisionError(OverflowError, ValueError):
@@ -11,8 +15,7 @@ def checked_squares(squares: np.ndarray) -> np.ndarray:
     """Return sums of squares in float64, unless one has overflowed."""
     if not np.isfinite(squares).all():
         raise PrecisionError(
-            "The squares of the matrix's entries overflow. Scale the data (the estimators do "
-            "with scaling='robust'), or compute in float64."
+            "The squares of the matrix's entries overflow. Scale the data, or compute in float64."
         )
     return squares.astype(np.float64)
 
@@ -27,7 +30,14 @@ def safe_unit(size: float) -> float:
     return 1.0 if 1e-8 < size < 1e8 else power_of_two(size)
 
 
-def rounding_floor(diagonal: np.ndarray, dtype: str, ones: float = np.inf) -> np.ndarray:
+def median(values: Array, xp: Any = np) -> Array:
+    """The median along the last axis, which is kept."""
+    ordered, n = xp.sort(values, axis=-1, stable=False), values.shape[-1]
+    low, high = ordered[..., (n - 1) // 2, None], ordered[..., n // 2, None]
+    return low + (high - low) / 2
+
+
+def rounding_floor(diagonal: Array, dtype: str, ones: float = np.inf, xp: Any = np) -> Array:
     """For each column, the ridge that outweighs the rounding errors of a Gram matrix.
 
     Entry (i, j) is off by about ``eps * sqrt(G_ii G_jj)``, and an n×n matrix of such independent
@@ -35,14 +45,16 @@ def rounding_floor(diagonal: np.ndarray, dtype: str, ones: float = np.inf) -> np
     since the columns were rounded at a common scale before they were centred. But that must not
     penalise the intercept, whose column has the sum of squares `ones`.
     """
-    typical = np.median(diagonal) or diagonal.max(initial=0) or 1.0
-    scale = np.maximum(diagonal, min(1e-3 * typical, ones))
-    return 0.5 * float(np.finfo(dtype).eps) * np.sqrt(len(diagonal) + 16) * scale
+    typical, largest = median(diagonal, xp), xp.max(diagonal, axis=-1, keepdims=True)
+    typical = xp.where(typical > 0, typical, xp.where(largest > 0, largest, 1.0))
+    scale = xp.maximum(diagonal, xp.minimum(1e-3 * typical, float(ones)))
+    return 0.5 * float(np.finfo(dtype).eps) * (diagonal.shape[-1] + 16) ** 0.5 * scale
 
 
-def spectral_floor(values: np.ndarray, floor: np.ndarray) -> float:
+def spectral_floor(values: Array, floor: Array, xp: Any = np) -> Array:
     """The size of the errors in ascending eigenvalues. The most negative one shows it directly."""
-    return max(np.median(floor), -2 * values[0], 2 * np.finfo(np.float64).eps * values[-1])
+    seen = xp.maximum(-2 * values[..., :1], 2 * float(np.finfo(np.float64).eps) * values[..., -1:])
+    return xp.maximum(median(floor, xp), seen)
 
 
 def rank_tolerance(n_rows: int, n_columns: int, dtype: str) -> float:
@@ -55,16 +67,16 @@ def rank_tolerance(n_rows: int, n_columns: int, dtype: str) -> float:
     return float(np.finfo(dtype).eps * size)
 
 
-def shrinkage(squares: np.ndarray) -> np.ndarray:
-    """Factors for columns with these sums of squares, the last being the column of ones.
+def shrinkage(squares: Array, xp: Any = np) -> Array:
+    """Factors for the columns with these sums of squares, but for the last, which is of ones.
 
-    A column over a thousand times the usual size, such as an unscaled direct link, would drown the
-    others in a decomposition. Shrunk to that size, its penalty is still a millionth of theirs.
+    A column over a thousand times the usual size would drown the others in a decomposition. Shrunk
+    to that size, its penalty is still a millionth of theirs.
     """
-    cap = 1e6 * max(np.median(squares), squares[-1], 1e-300)
-    return np.sqrt(cap / np.maximum(squares, cap))
+    cap = 1e6 * xp.maximum(xp.maximum(median(squares, xp), squares[..., -1:]), 1e-300)
+    return xp.sqrt(cap / xp.maximum(squares, cap))[..., :-1]
 
 
-def has_unit_leverage(leverage: np.ndarray, dtype: str) -> np.ndarray:
-    """Which rows alone decide their own fit, as far as rounding lets one tell."""
-    return ~(1 - leverage.astype(np.float64) > np.finfo(dtype).eps ** 0.6)
+def has_unit_leverage(leverage: Array, dtype: str) -> Array:
+    """Which of these float64 leverages are 1, as far as rounding in `dtype` lets one tell."""
+    return ~(1 - leverage > float(np.finfo(dtype).eps) ** 0.6)

@@ -1,16 +1,14 @@
 """Out-of-sample errors, and the choice of a ridge or a rank from them."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
-from gpuelm.linalg.problem import HeldOut, Shape, ValidationRows
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.linalg.problem import HeldOut, Solution, ValidationRows
 from gpuelm.linalg.rounding import has_unit_leverage
+from gpuelm.planner.shape import Shape
 
-#: Rows whose leave-one-out error chooses a parameter.
-SELECTION_ROWS = 5000
 #: Plain GCV undersmooths, so each degree of freedom counts this much.
 GCV_INFLATION = 1.4
 #: The share of the squared error that rounding may cost before float32 is given up.
@@ -18,32 +16,33 @@ ROUNDING_SHARE = 0.01
 _STEPS_PER_DECADE = 3
 
 
-def calibration_rows(n_rows: int) -> int:
-    """Rows to find out-of-sample outputs for where nothing is chosen: few beside all the rows."""
-    return int(np.clip(n_rows // 16, 1000, 2000))
+def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | None = None) -> Array:
+    """Ridges, falling from one that leaves only the intercept to the least that rounding allows.
+
+    `floor` and the `largest` eigenvalue are (..., 1). A given `length` spares the wait for them:
+    the grid then counts from the floor, and repeats its top or stops short of it.
+    """
+    xp, steps = backend.xp, _STEPS_PER_DECADE
+    low, high = (xp.ceil(steps * xp.log10(end)) for end in (floor, xp.maximum(largest, floor)))
+    length = length or int(xp.max(high - low)) + steps + 1
+    above = length - 1 - backend.cast(backend.arange(0, length), "float64")
+    exponents = xp.concat([high + 4 * steps, xp.minimum(low + above, high + steps)], axis=-1)
+    return 10.0 ** (exponents / steps)
 
 
-def alpha_grid(floor: float, largest_eigenvalue: float) -> np.ndarray:
-    """Ridges, falling from one that leaves only the intercept to the least that rounding allows."""
-    low = int(np.ceil(np.log10(floor) * _STEPS_PER_DECADE))
-    high = int(np.ceil(np.log10(max(largest_eigenvalue, floor)) * _STEPS_PER_DECADE))
-    exponents = [high + 4 * _STEPS_PER_DECADE, *range(high + _STEPS_PER_DECADE, low - 1, -1)]
-    return 10.0 ** (np.array(exponents) / _STEPS_PER_DECADE)
+def left_out(backend: Backend, residuals: Array, leverage: Array, dtype: str) -> Array:
+    """Divide float64 residuals by ``1 - leverage``. NaN marks where rounding hides the answer."""
+    leverage = backend.cast(leverage, "float64")
+    return residuals / backend.xp.where(has_unit_leverage(leverage, dtype), np.nan, 1 - leverage)
 
 
-def left_out(residuals: np.ndarray, leverage: np.ndarray, dtype: str) -> np.ndarray:
-    """Divide residuals by ``1 - leverage``. NaN marks rows where rounding hides the answer."""
-    return residuals / np.where(
-        has_unit_leverage(leverage, dtype), np.nan, 1 - leverage.astype(np.float64)
-    )
-
-
-def held_out(probe: ValidationRows, targets: np.ndarray, residuals: np.ndarray) -> HeldOut:
-    """Out-of-sample outputs, from the weighted targets and out-of-sample residuals of a probe."""
-    known = np.isfinite(residuals).all(axis=1)
-    root = np.sqrt(probe.weight[known])[:, None]
-    targets = targets[known] / root
-    return HeldOut(targets, targets - residuals[known] / root, probe.represented[known])
+def held_out(rows: ValidationRows, targets: Array, residuals: Array) -> HeldOut:
+    """Out-of-sample outputs, from the rows' weighted targets and out-of-sample residuals."""
+    backend, xp = rows.problem.backend, rows.problem.backend.xp
+    (known,) = xp.nonzero(xp.all(xp.isfinite(residuals), axis=1))
+    root = xp.sqrt(rows.weight)[:, None]
+    parts = targets / root, (targets - residuals) / root, rows.represented
+    return HeldOut(backend, *(backend.take(part, known) for part in parts))
 
 
 def residuals_of(block: Array, coef: Array, shape: Shape) -> tuple[Array, Array]:
@@ -52,46 +51,56 @@ def residuals_of(block: Array, coef: Array, shape: Shape) -> tuple[Array, Array]
     return targets, targets - block[:, : shape.n_unknowns] @ coef.T
 
 
-@dataclass(frozen=True, eq=False)
 class Errors:
-    """Squared out-of-sample errors of each probe row, (m, n), under n ever freer models.
+    """Squared out-of-sample errors of the validation rows, (..., m, n), under n ever freer models.
 
     The rows are weighted, and the mean over the outputs is taken. The first model is the constant.
+    `curve` is each model's mean error. Nothing here waits for the device.
     """
 
-    probe: ValidationRows
-    squares: np.ndarray
+    def __init__(self, rows: ValidationRows, squares: Array) -> None:
+        self._xp = xp = rows.problem.backend.xp
+        # A row of leverage 1 has no leave-one-out error. If under 1% do, use the constant model's.
+        unknown = xp.isnan(squares)
+        few = xp.sum(xp.astype(unknown, xp.int32), axis=-2, keepdims=True) <= len(rows) // 100
+        self._terms = rows.shares[:, None] * xp.where(unknown & few, squares[..., :1], squares)
+        curve = xp.sum(self._terms, axis=-2)
+        self.squares, self.curve = squares, xp.where(xp.isnan(curve), np.inf, curve)
 
-    @property
-    def curve(self) -> np.ndarray:
-        return np.nan_to_num(self.probe.shares @ self._known, nan=np.inf, posinf=np.inf)
+    def best(self) -> Array:
+        """The model of least error, (..., 1), or the constant if the gain is small and doubtful.
 
-    @cached_property
-    def _known(self) -> np.ndarray:
-        """A few rows that alone decide their fit must not veto it: they count as the constant."""
-        unknown = np.isnan(self.squares)
-        few = unknown.sum(axis=0) <= len(unknown) // 100
-        return np.where(unknown & few, self.squares[:, :1], self.squares)
-
-    def best(self) -> int:
-        """The model of least error, unless its gain over the constant is both small and doubtful.
-
-        Among many models one beats the constant by luck, even on pure noise. So a gain of under a
+        Among many models one beats the constant by chance, even on pure noise. So a gain of under a
         tenth must exceed two standard errors.
         """
-        curve = self.curve
-        best = int(np.argmin(curve))
-        if best == 0 or curve[best] < 0.9 * curve[0]:
-            return best
-        gains = self.probe.shares * (self._known[:, 0] - self._known[:, best]) / curve[0]
-        return best if gains.sum() > 2 * np.sqrt(len(gains)) * gains.std() else 0
+        xp, curve = self._xp, self.curve
+        best = xp.argmin(curve, axis=-1, keepdims=True)
+        is_large = xp.min(curve, axis=-1, keepdims=True) < 0.9 * curve[..., :1]
+        with np.errstate(all="ignore"):
+            gains = (self._terms[..., 0] - pick(xp, self._terms, best)) / curve[..., :1]
+            return xp.where(is_large | is_significant(xp, gains, 2), best, 0)
 
 
-def still_falling(alphas: np.ndarray, curve: np.ndarray, best: int) -> bool:
-    """Whether the error would fall further below the least ridge that rounding allows."""
+def pick(xp: Any, table: Array, column: Array) -> Array:
+    """A column, (..., 1), of each table, (..., m, n), with no wait for its number."""
+    return xp.take_along_axis(table, column[..., None], axis=-1)[..., 0]
+
+
+def is_significant(xp: Any, gains: Array, standard_errors: float) -> Array:
+    """Whether the mean along the last axis, which is kept, is so many standard errors above 0."""
+    error = xp.std(gains, axis=-1, keepdims=True) / gains.shape[-1] ** 0.5
+    return xp.mean(gains, axis=-1, keepdims=True) > standard_errors * error
+
+
+def by_ridge(
+    coef: np.ndarray, outputs: HeldOut, alphas: np.ndarray, curve: np.ndarray, best: int
+) -> Solution:
+    """The solution at the `best` of falling ridges: coarse if the error still falls at the last."""
     last = np.flatnonzero(np.isfinite(curve)).max(initial=0)
     decade_up = int(np.argmin(np.abs(np.log10(alphas / alphas[best]) - 1)))
-    return bool(best == last and curve[decade_up] > (1 + 2 * ROUNDING_SHARE) * curve[best])
+    falling = bool(best == last and curve[decade_up] > (1 + 2 * ROUNDING_SHARE) * curve[best])
+    tried = {"alpha": alphas[::-1], "error": curve[::-1]}
+    return Solution(coef, outputs, float(alphas[best]), curve=tried, coarse=falling)
 
 
 def lost_in_rounding(shape: Shape, norm: float, coef: np.ndarray, residual_squares: float) -> bool:

@@ -1,24 +1,26 @@
 """The sketch solver: the ridge solution in a few passes over the rows, and the choice of ridge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuelm.backend.portable import Array
-from gpuelm.linalg.costs import sketch_size, sketch_solver_bytes
 from gpuelm.linalg.operators import BlockOperator
 from gpuelm.linalg.preconditioned import Iterate, SketchedRidge
-from gpuelm.linalg.problem import HeldOut, Options, Problem, Solution, ValidationRows
+from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.selection import (
-    SELECTION_ROWS,
     Errors,
-    calibration_rows,
+    by_ridge,
     held_out,
     left_out,
     lost_in_rounding,
     residuals_of,
-    still_falling,
 )
+from gpuelm.planner.blocks import keep
+from gpuelm.planner.costs import sketch_size
+from gpuelm.planner.memory import sketch_bytes
+from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
+from gpuelm.planner.shape import Options
 
 # Leverages come from this many random directions, which leaves each about 12% off.
 _DIRECTIONS = 128
@@ -33,66 +35,65 @@ class _Trial:
     alpha: float
     coef: Array
     objective: float
-    squares: np.ndarray
-    outputs: HeldOut
+    targets: Array
+    residuals: Array
+    squares: Array
     error: float
 
 
 class _Trials:
     """Solves at one ridge after another, and estimates each one's leave-one-out error."""
 
-    def __init__(self, problem: Problem, options: Options, probe: ValidationRows) -> None:
+    def __init__(self, problem: Problem, options: Options, rows: ValidationRows) -> None:
         shape = problem.shape
         size = sketch_size(shape, options, problem.backend, problem.budget)
-        operator = BlockOperator(problem, sketch_solver_bytes(shape, size))
-        self.ridge = SketchedRidge(operator, size, options.seed)
+        kept = keep(shape, problem.budget.less(sketch_bytes(shape, options, size)))
+        self.ridge = SketchedRidge(BlockOperator(problem, kept), size, options.seed)
         self.passes, self.converged = 1, True
-        self._options, self._probe, self._spare = options, probe, operator.spare
+        self._options, self._rows, self._spare = options, rows, kept.spare
         problem.progress.stage("Iterating", unit="passes")
 
     def at(self, alpha: float, near: _Trial | None = None) -> _Trial:
-        options, probe = self._options, self._probe
+        options, rows = self._options, self._rows
         found = self.ridge.solve(alpha, near and near.coef, options.tol, options.max_iter)
         self.passes += 1 + found.n_steps
         self.converged &= found.converged
         targets, residuals = self._leave_one_out(found)
-        squares = np.mean(residuals**2, axis=1)
-        error = float(Errors(probe, squares[:, None]).curve[0])
-        outputs = held_out(probe, targets, residuals)
-        return _Trial(alpha, found.coef, found.objective, squares, outputs, error)
+        squares = rows.problem.backend.xp.mean(residuals**2, axis=1, keepdims=True)
+        error = float(Errors(rows, squares).curve[0])
+        return _Trial(alpha, found.coef, found.objective, targets, residuals, squares, error)
 
-    def _leave_one_out(self, found: Iterate) -> tuple[np.ndarray, np.ndarray]:
-        """The probe's targets and leave-one-out residuals, with leverages from the sketch."""
+    def _leave_one_out(self, found: Iterate) -> tuple[Array, Array]:
+        """The rows' targets and leave-one-out residuals, with leverages from the sketch."""
         backend, shape = self.ridge.operator.backend, self.ridge.operator.shape
-        probe, p, exact = self._probe, shape.n_unknowns, self.ridge.size == shape.n_rows
-        coef, directions = backend.cast(found.coef, shape.dtype), None
+        rows, p, exact = self._rows, shape.n_unknowns, self.ridge.size == shape.n_rows
+        xp, coef, directions = backend.xp, backend.cast(found.coef, shape.dtype), None
         if not exact and p > 2 * _DIRECTIONS:
             rng = np.random.default_rng(self._options.seed)
             signs = rng.integers(0, 2, (_DIRECTIONS, p)) * 2 - 1
             signs = backend.upload(signs / np.sqrt(_DIRECTIONS))
             directions = found.factor.half_solve(signs, transposed=True)
 
-        def measure(block: Array) -> np.ndarray:
+        def measure(block: Array) -> Array:
             D = block[:, :p]
             Z = found.factor.half_solve(D) if directions is None else D @ directions.T
-            leverage = backend.xp.sum(Z * Z, axis=1, keepdims=True)
-            columns = backend.xp.concat([leverage, *residuals_of(block, coef, shape)], axis=1)
-            return backend.to_host(columns).astype(np.float64)
+            leverage = xp.sum(Z * Z, axis=1, keepdims=True)
+            return xp.concat([leverage, *residuals_of(block, coef, shape)], axis=1)
 
-        measured = np.concatenate(probe.problem.map_blocks(measure, self._spare))
-        leverage, (targets, residuals) = measured[:, :1], np.hsplit(measured[:, 1:], 2)
+        measured = backend.cast(rows.problem.map_blocks(measure, self._spare), "float64")
+        leverage, K = measured[:, :1], shape.n_targets
         if not exact:
             # The inverse of a sketched Gram matrix is too large by 1 / (1 - freedom / size).
-            freedom = (probe.represented / probe.weight) @ np.minimum(leverage[:, 0], 2)
+            freedom = xp.sum(rows.represented / rows.weight * xp.minimum(leverage[:, 0], 2.0))
             leverage = leverage / (1 + freedom * (1 / self.ridge.size - 1 / shape.n_rows))
-            leverage = np.minimum(leverage, _LARGEST_LEVERAGE)
-        return targets, left_out(residuals, leverage, shape.dtype)
+            leverage = xp.minimum(leverage, _LARGEST_LEVERAGE)
+        return measured[:, 1:-K], left_out(backend, measured[:, -K:], leverage, shape.dtype)
 
     def walk(self) -> list[_Trial]:
         """Step by decades, downward and then upward, for as long as the error falls."""
         n = self.ridge.operator.shape.n_columns
         trace, least = self.ridge.diagonal[:n].sum(), self.ridge.least_ridge / 10
-        # Good ridges lie near 1 for nodes of ordinary spread and rows of weight 1.
+        # Good ridges lie near 1 for columns of ordinary spread and rows of weight 1.
         spread = 10 * np.median(self.ridge.diagonal[:n]) / self.ridge.operator.shape.n_rows
         first = 10.0 ** round(float(np.log10(max(spread, 30 * least))))
         trials = [self.at(first)]
@@ -107,42 +108,34 @@ class _Trials:
                 break
         return sorted(trials, key=lambda trial: -trial.alpha)
 
-    def constant(self, near: _Trial) -> tuple[float, np.ndarray]:
+    def constant(self, near: _Trial) -> tuple[float, Array]:
         """A ridge that leaves only the intercept, and the constant's squared errors."""
-        shape, probe, targets = self.ridge.operator.shape, self._probe, near.outputs.targets
+        shape, rows, xp = self.ridge.operator.shape, self._rows, self.ridge.operator.backend.xp
         huge = 1e4 * max(self.ridge.diagonal[: shape.n_columns].sum(), near.alpha)
-        if len(targets) < len(probe.weight):
-            return huge, np.full(len(probe.weight), np.inf)
-        mean = np.average(targets, axis=0, weights=probe.represented) * shape.intercept
-        return huge, probe.weight * np.mean((targets - mean) ** 2, axis=1)
+        root = xp.sqrt(rows.weight)[:, None]
+        mean = rows.shares @ (near.targets * root) * float(shape.intercept)
+        squares = xp.mean((near.targets - root * mean) ** 2, axis=1, keepdims=True)
+        return huge, xp.where(xp.any(xp.isnan(near.squares)), np.inf, squares)
 
 
 def solve_sketch(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``O(L³)`` operations and a few passes."""
-    shape, curve, falling = problem.shape, None, False
-    size = SELECTION_ROWS if options.alpha is None else calibration_rows(shape.n_rows)
-    probe = problem.probe(size)
-    trials = _Trials(problem, options, probe)
-    if options.alpha is not None:
-        chosen = trials.at(options.alpha)
+    backend, shape, alpha = problem.backend, problem.shape, options.alpha
+    rows = problem.validation_rows(SAMPLE_ROWS if alpha is None else calibration_rows(shape.n_rows))
+    trials = _Trials(problem, options, rows)
+    if alpha is not None:
+        chosen = trials.at(alpha)
     else:
         tried = trials.walk()
         huge, squares = trials.constant(tried[0])
-        alphas = np.array([huge, *(trial.alpha for trial in tried)])
-        errors = Errors(probe, np.column_stack([squares, *(trial.squares for trial in tried)]))
-        best = errors.best()
+        errors = Errors(rows, backend.xp.concat([squares, *(t.squares for t in tried)], axis=1))
+        best, alphas = int(errors.best()[0]), np.array([huge, *(t.alpha for t in tried)])
         chosen = tried[best - 1] if best else trials.at(huge)
-        curve = {"alpha": alphas[::-1], "error": errors.curve[::-1]}
-        at_floor = chosen.alpha < trials.ridge.least_ridge
-        falling = at_floor and still_falling(alphas, errors.curve, best)
-    coef = problem.backend.to_host(chosen.coef)
+    coef, outputs = backend.to_host(chosen.coef), held_out(rows, chosen.targets, chosen.residuals)
+    found = Solution(coef, outputs, chosen.alpha)
+    if alpha is None:
+        found = by_ridge(coef, outputs, alphas, backend.to_host(errors.curve), best)
     norm = np.sqrt(trials.ridge.diagonal[: shape.n_columns].sum())
-    return Solution(
-        coef,
-        chosen.outputs,
-        chosen.alpha,
-        n_iter=trials.passes,
-        curve=curve,
-        coarse=falling or lost_in_rounding(shape, norm, coef, chosen.objective),
-        converged=trials.converged,
-    )
+    at_floor = found.coarse and chosen.alpha < trials.ridge.least_ridge
+    coarse = bool(at_floor) or lost_in_rounding(shape, norm, coef, chosen.objective)
+    return replace(found, n_iter=trials.passes, coarse=coarse, converged=trials.converged)

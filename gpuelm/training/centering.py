@@ -61,9 +61,9 @@ class Centering:
         return on_columns, coef[:, -1] + self.target_shift - on_columns @ self.shift
 
     def outputs(self, held_out: HeldOut) -> HeldOut:
-        both = (held_out.targets, held_out.outputs)
+        *both, weight = held_out.backend.fetch(held_out.targets, held_out.outputs, held_out.weight)
         targets, outputs = (values * self.target_unit + self.target_shift for values in both)
-        return HeldOut(targets, outputs, held_out.weight)
+        return HeldOut(CPU, targets, outputs, weight)
 
     def curve(self, solution: Solution) -> dict[str, np.ndarray] | None:
         if solution.curve is None:

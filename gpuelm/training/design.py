@@ -8,20 +8,27 @@ from operator import add
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend.devices import Resources, choose_backend, make_budget
-from gpuelm.backend.memory import Budget
+from gpuelm.backend.devices import Resources, choose_backend
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.sample import Sample
 from gpuelm.data.source import Rows, Source
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
-from gpuelm.linalg.problem import Problem, Shape, ValidationRows
+from gpuelm.hidden.spec import LayerSpec
+from gpuelm.linalg.problem import Problem, ValidationRows
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.memory import output_bytes
+from gpuelm.planner.rows import validation_rows
+from gpuelm.planner.shape import Shape
 from gpuelm.training.centering import Centering
 
 _EXAMPLE_ROWS = 128  # tell a remote worker how sparse the rows are
-# A solver keeps a few numbers for each probed row and each alpha or rank that it tries, and
-# calibration a few dozen for each output.
-_PROBE_ROW_BYTES, _PROBE_TARGET_BYTES = 8000, 400
+
+
+def problem_shape(source: Source, spec: LayerSpec, intercept: bool, dtype: str) -> Shape:
+    """The problem's size before the layer is made, which may still add direct links."""
+    n_columns = spec.n_hidden + bool(spec.direct_links) * source.n_features
+    return Shape(source.n_rows, n_columns, source.coding.n_outputs, intercept, dtype, source.local)
 
 
 @dataclass(eq=False)
@@ -50,7 +57,7 @@ class Design(Problem):
         self._shift = (
             None if self.centering.shift is None else self.backend.upload(self.centering.shift)
         )
-        self.row_bytes = self._map.row_bytes(self.sample.X) + 24 * self.shape.n_targets
+        self.making_bytes = self._map.row_bytes(self.sample.X) + output_bytes(self.shape.n_targets)
 
     def blocks(
         self, start: int, stop: int, size: int, out: Array | None = None
@@ -79,21 +86,13 @@ class Design(Problem):
                     block *= backend.upload(root[:, None], shape.dtype)
             yield batch.start, block
 
-    def probe(self, size: int) -> ValidationRows:
-        size = min(
-            size,
-            max(
-                50,
-                self.budget.limit
-                // (_PROBE_ROW_BYTES + _PROBE_TARGET_BYTES * self.shape.n_targets),
-            ),
-        )
+    def validation_rows(self, size: int) -> ValidationRows:
+        size = min(size, validation_rows(self.shape.n_targets, self.budget))
         sample, unit = self.sample.head(size), self.centering.weight_unit
         rows = sample.rows(self.source.coding)
         problem = Design(rows, self.layer, self.centering, sample, self.backend, self.budget)
-        return ValidationRows(
-            problem, sample.numbers, sample.weight / unit, sample.represented_weight / unit
-        )
+        parts = sample.numbers, sample.weight / unit, sample.represented_weight / unit
+        return ValidationRows(problem, *map(self.backend.upload, parts))
 
     def total(self, statistic: Callable[[Problem], Array]) -> Array:
         if self.source.local:
@@ -118,5 +117,5 @@ def _remote(
     flops = rows.n_rows * layer.n_columns**2
     backend = choose_backend(resources.device, rows.home, flops, warn=False)
     with backend.active():
-        budget = make_budget(resources.memory_limit, backend)
+        budget = Budget.of(resources.memory_limit, backend)
         return backend.to_host(statistic(Design(rows, layer, centering, example, backend, budget)))

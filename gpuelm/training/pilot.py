@@ -10,7 +10,8 @@ from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import solve_direct
-from gpuelm.linalg.problem import Options, Shape, Solution
+from gpuelm.linalg.problem import Solution
+from gpuelm.planner.shape import Options, Shape
 
 PILOT_NODES = 256
 _PILOT_GAIN = 2.0
@@ -67,7 +68,7 @@ def find_sensitivity(examples: Examples, scaler: Scaler, n_nodes: int, seed: int
     root = (vectors * values**_POWER) @ vectors.T
     importance = np.sqrt(((Q @ vectors) ** 2 @ values) * examples.variance)
     errors = np.ones(len(examples))
-    if len(outputs.weight) == len(examples):
+    if len(outputs) == len(examples):
         errors = np.linalg.norm(outputs.targets - outputs.outputs, axis=1)
     return Sensitivity(
         Q @ root / np.linalg.norm(root),

@@ -8,21 +8,23 @@ from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm._progress import Progress
-from gpuelm.backend.devices import choose_backend, make_budget
-from gpuelm.backend.memory import Budget, MemoryLimitError
+from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Source
-from gpuelm.data.survey import sample_size, survey
-from gpuelm.linalg.costs import ENTRY_FLOPS
-from gpuelm.linalg.problem import Options, Shape, Solution
+from gpuelm.data.survey import survey
+from gpuelm.linalg.problem import Solution
 from gpuelm.linalg.rounding import PrecisionError
-from gpuelm.linalg.solvers import SOLVERS, choose_solver
+from gpuelm.linalg.solvers import SOLVERS
+from gpuelm.planner.budget import Budget, MemoryLimitError
+from gpuelm.planner.costs import choose_solver, entry_cost, fit_flops
+from gpuelm.planner.memory import beside_layer
+from gpuelm.planner.rows import sample_rows
+from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.centering import Centering
-from gpuelm.training.design import Design
+from gpuelm.training.design import Design, problem_shape
 from gpuelm.training.plan import make_layer
 from gpuelm.training.settings import Settings
-from gpuelm.training.sizing import fit_flops, less_layer, problem_shape
 from gpuelm.training.state import Fitted, Model, fit_uncertainty
 
 # Below this many operations a fit takes a few hundredths of a second in float64.
@@ -42,7 +44,7 @@ def _pick_solver(
 ) -> str:
     """Resolve "auto", and refuse a solver that cannot do the job."""
     if name == "auto":
-        name = choose_solver(shape, options, backend, budget, ENTRY_FLOPS + 2 * n_features)
+        name = choose_solver(shape, options, backend, budget, entry_cost(backend, n_features))
     if name != "direct" and not shape.local:
         raise ValueError(
             f"solver={name!r} cannot work on a Dask collection. Use solver='direct' or 'auto'."
@@ -57,15 +59,15 @@ def _pick_solver(
 
 def train(source: Source, schema: Schema, settings: Settings) -> Fitted:
     spec, seed = settings.layer, settings.options.seed
-    flops = fit_flops(source, spec.n_hidden)
+    flops = fit_flops(source.n_rows, source.n_features, spec.n_hidden)
     backend = choose_backend(settings.resources.device, source.home, flops)
     with backend.exclusive(), Progress(settings.verbose) as progress:
-        budget = make_budget(settings.resources.memory_limit, backend)
-        budget = less_layer(budget, source.n_features, spec.n_hidden)
+        budget = Budget.of(settings.resources.memory_limit, backend)
+        budget = beside_layer(budget, source.n_features, spec.n_hidden)
         shape = problem_shape(source, spec, settings.intercept, _first_dtype(settings, flops))
         _pick_solver(settings.solver, shape, settings.options, backend, budget, source.n_features)
         progress.stage("Drawing nodes")
-        surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), schema.names)
+        surveyed = survey(source, seed, sample_rows(source.row_bytes, budget), schema.names)
         layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, shape.dtype)
 
         def design_in(dtype: str) -> Design:

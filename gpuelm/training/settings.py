@@ -12,8 +12,8 @@ from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.scaling import SCALINGS
 from gpuelm.hidden.spec import LayerSpec, given_nodes
-from gpuelm.linalg.problem import Options
 from gpuelm.linalg.solvers import SOLVERS
+from gpuelm.planner.shape import Options
 
 
 @dataclass(frozen=True, eq=False)

@@ -411,8 +411,10 @@ def test_syrk_batches_the_runs_of_a_narrow_block(syrk_shapes, dtype):
 def test_rbf_centres_are_measured_once(gpu, draw):
     Z, nodes, H = layer(draw, "rbf", 5, 70, 9)
     nodes, products = gpu.load_nodes(nodes, "float64"), gpu.upload(Z @ nodes.matrix)
-    nodes.matrix[...] = np.nan
-    assert_close(gpu.activate(products, nodes, gpu.upload(np.sum(Z**2, axis=1))), H, "float64")
+    for _ in range(2):
+        squares = gpu.upload(np.sum(Z**2, axis=1))
+        assert_close(gpu.activate(products.copy(), nodes, squares), H, "float64")
+        nodes.matrix[...] = np.nan
 
 
 def test_cholesky_reads_the_lower_triangle_of_a_corner(gpu, dtype, draw):

@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 from gpuelm.backend.cpu import CPU, dense, threads
-from gpuelm.backend.memory import Budget
 from gpuelm.linalg import dual
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.operators import BlockOperator, Hashing
-from gpuelm.linalg.problem import Shape
+from gpuelm.planner.blocks import keep
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.shape import Shape
 
 
 @pytest.fixture(autouse=True)
@@ -30,9 +31,9 @@ def problem_of(backend, n_rows, n_columns):
 @pytest.mark.parametrize(("room", "n_kept"), [(133, 0), (134, 134), (200, 200), (999, 201)])
 def test_an_operator_is_the_same_however_many_rows_it_keeps(backend, room, n_kept):
     problem, A, Y = problem_of(backend, 201, 5)
-    problem.budget = Budget(10**6, room * 64)
-    operator, B = BlockOperator(problem, 0), np.column_stack([A, np.ones(201), Y])
-    assert operator.kept_bytes == n_kept * 64
+    kept = keep(problem.shape, Budget(10**6, room * 64))
+    operator, B = BlockOperator(problem, kept), np.column_stack([A, np.ones(201), Y])
+    assert (kept.n_rows, kept.size) == (n_kept, n_kept * 64)
 
     hashing, expected = Hashing(30, 0), np.zeros((30, 8))
     for row, values in enumerate(B):
@@ -54,8 +55,8 @@ def test_a_wide_problem_leaves_out_the_rows_that_it_probes(backend, monkeypatch)
     assert_allclose(solution.coef[:, :-1], Ridge(3.0).fit(A, Y).coef_, atol=1e-12)
     fits = (Ridge(3.0).fit(np.delete(A, i, 0), np.delete(Y, i, 0)) for i in range(7))
     expected = [fit.predict(A[[i]])[0] for i, fit in enumerate(fits)]
-    assert_allclose(solution.held_out.outputs, expected, atol=1e-12)
-    assert_allclose(solution.held_out.targets, Y[:7])
+    assert_allclose(backend.to_host(solution.held_out.outputs), expected, atol=1e-12)
+    assert_allclose(backend.to_host(solution.held_out.targets), Y[:7])
 
 
 def test_a_kernel_matrix_that_a_failed_factorisation_has_spoilt_is_made_again(monkeypatch):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,14 +12,14 @@ import scipy.linalg
 
 from gpuelm.backend.cpu import dense, features, products, threads
 from gpuelm.backend.nodes import NodeArrays
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend.portable import Array, Backend, Rates
 
 T = TypeVar("T")
 
 
 def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
     """A small factorisation gains less from BLAS's threads than their spinning costs after it."""
-    return threads.threaded_blas() if A.size * min(A.shape) > 5e8 else nullcontext()
+    return threads.threaded_blas() if A.size * min(A.shape[-2:]) > 5e8 else nullcontext()
 
 
 class CpuBackend(Backend):
@@ -62,10 +63,10 @@ class CpuBackend(Backend):
         return threads.serial_blas()
 
     @cached_property
-    def flops_per_byte(self) -> float:  # type: ignore[override]
-        # Measured on two cores. Past a few, memory is taken to keep up with the root of the count.
-        base = 9.0 if threads.has_wide_vectors() else 5.0
-        return base * max(1.0, threads.usable_cores() / 4) ** 0.5
+    def rates(self) -> Rates:  # type: ignore[override]
+        # Past a few cores, memory is taken to keep up with the root of their number.
+        byte = 9.0 if threads.has_wide_vectors() else Backend.rates.byte
+        return replace(Backend.rates, byte=byte * max(1.0, threads.usable_cores() / 4) ** 0.5)
 
     def workers(self, flops: float = math.inf) -> int:
         return threads.workers_for(min(flops, 1e18))
@@ -104,7 +105,7 @@ class CpuBackend(Backend):
         dense.solve_rows(factor, result, transposed)
         return result
 
-    def eigh(self, A: Array) -> tuple[Array, Array]:
+    def eigh(self, A: Array, *, check: bool = True) -> tuple[Array, Array]:
         with _threads_for(A):
             values, vectors = np.linalg.eigh(A, UPLO="L")
         return values, vectors

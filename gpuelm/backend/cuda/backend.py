@@ -18,7 +18,7 @@ from gpuelm.backend.cuda.launchers import (
 )
 from gpuelm.backend.cuda.layout import is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
-from gpuelm.backend.portable import Array
+from gpuelm.backend.portable import Array, Rates
 
 #: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
 NARROW = 64
@@ -31,8 +31,13 @@ class CudaBackend(DenseBackend):
 
     block_bytes = 1 << 28
     sync_interval = 8
-    # Nominal, not measured: the data sheets of recent cards give 10 to 80 operations a byte.
-    flops_per_byte = 20.0
+    # Not measured. They are for a card of 50 TFLOP/s and 2.5 TB/s with launches of 10 µs, where an
+    # entry is written and read once, the reduction to tridiagonal form reads the matrix for each
+    # column, a step is 40 launches, and the host hashes a row in 20 ns.
+    rates = Rates(
+        20, 2, 100, 80, cholesky=0.9, eigh=40, eigh_column=5e8, step=2e10, sketched_row=1e6
+    )
+    memory_share = 0.8
     cache_bytes = 64 * 10**9
 
     def __init__(self, cupy: Any, index: int) -> None:

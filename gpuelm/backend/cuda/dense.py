@@ -114,10 +114,14 @@ class DenseBackend(Backend):
         )
         return self.contiguous(solution.T)
 
-    def eigh(self, A: Array) -> tuple[Array, Array]:
-        with self._cupyx.errstate(linalg="raise"):
+    def eigh(self, A: Array, *, check: bool = True) -> tuple[Array, Array]:
+        if A.ndim > 2:  # CuPy would give a stack to Jacobi's method, which suits tiny matrices
+            values, vectors = zip(*(self.eigh(one, check=check) for one in A), strict=True)
+            return self._cupy.stack(values), self._cupy.stack(vectors)
+        with self._cupyx.errstate(linalg="raise" if check else "ignore"):
             values, vectors = self._cupy.linalg.eigh(A, UPLO="L")
-        self._require_finite(values)
+        if check:
+            self._require_finite(values)
         return values, self.contiguous(vectors)
 
     def qr(self, A: Array) -> Array:

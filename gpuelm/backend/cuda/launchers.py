@@ -127,7 +127,7 @@ class Launchers:
         if nodes.activation.is_radial:
             if squares is None:
                 raise ValueError("Radial nodes need the squared norms of the rows.")
-            node_squares = (nodes.matrix * nodes.matrix).sum(axis=0)
+            node_squares = nodes.squares
         self._launch(
             self._instance("activate", dtype, nodes.activation.name.upper()),
             self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),

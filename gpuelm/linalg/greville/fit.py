@@ -33,13 +33,6 @@ class Projected:
     sizes: Array
 
 
-def fit_bytes(n_rows: int, n_targets: int, n_columns: int, ridge: bool, itemsize: int) -> int:
-    """The memory of a ``GrowingFit``, without the columns that are on their way in."""
-    length = n_rows + ridge * n_columns
-    rank = min(n_columns, length + 1)
-    return length * (itemsize * rank + 40 * (n_targets + 2)) + 16 * rank**2
-
-
 class GrowingFit:
     """``minimise ‖A x - Y‖² + alpha ‖x‖²`` for up to `capacity` columns. Y is given as (K, N).
 
@@ -135,12 +128,11 @@ class GrowingFit:
 
         A column that is zero but for one row would otherwise make it infinite at every size.
         """
-        backend = self.backend
-        leverage = backend.to_host(self.leverage)
-        lone = has_unit_leverage(leverage, self.basis.dtype)
-        if 0 < lone.sum() <= self.n_rows // 10:
-            self._skipped = backend.upload(leverage * lone)
-            self.leverage -= self._skipped
+        backend, xp = self.backend, self.backend.xp
+        unit = has_unit_leverage(backend.cast(self.leverage, "float64"), self.basis.dtype)
+        few = xp.sum(backend.cast(unit, "int64")) <= self.n_rows // 10
+        self._skipped = self.leverage * backend.cast(unit & few, self.basis.dtype)
+        self.leverage -= self._skipped
 
     def truncate(self, n_columns: int) -> None:
         """Go back to the fit on the first columns."""
@@ -163,13 +155,10 @@ class GrowingFit:
             weights[:, self.independent] = solve_triangular(self.R, self.t, check_finite=False).T
         return weights
 
-    def at_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The targets and residuals, (m, K), and leverages of some rows, on the host."""
-        backend, xp, index = self.backend, self.backend.xp, self.backend.upload(rows)
+    def at_rows(self, rows: Array) -> list[Array]:
+        """The targets and residuals, (m, K), and leverages, (m, 1), of some rows, in float64."""
         parts = self.targets, self.residual, (self.leverage + self._skipped)[None, :]
-        host = backend.to_host(xp.concat([xp.take(part, index, axis=1) for part in parts]))
-        targets, residuals = np.split(host[:-1].astype(np.float64), 2)
-        return targets.T, residuals.T, host[-1]
+        return [self.backend.cast(self.backend.take(part.T, rows), "float64") for part in parts]
 
     def _nothing(self) -> Array:
         return self.backend.zeros((self.basis.length,), self.basis.dtype)

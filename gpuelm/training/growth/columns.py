@@ -9,16 +9,11 @@ from gpuelm.backend.portable import Array
 from gpuelm.training.design import Design
 from gpuelm.training.growth.nodes import Node, group
 
-# Blocks are transposed as they are made, which is quickest while they are still in cache.
-_SHARE_OF_A_BLOCK = 8
-
 
 def write_transposed(design: Design, columns: slice, out: Array) -> None:
     """Write some columns of the design's ``[A | 1 | Y]`` to the first N entries of `out`'s rows."""
     backend, shape = design.backend, design.shape
-    workers, size = design.plan(100 * shape.width, 0, design.budget.limit)
-    cached = backend.block_bytes // _SHARE_OF_A_BLOCK // (shape.width * shape.itemsize)
-    size = min(size, max(256, cached))
+    workers, size = design.passes().transpose()
 
     def task(start: int, stop: int) -> None:
         for first, block in design.blocks(start, stop, size):

@@ -9,19 +9,17 @@ from gpuelm.linalg.greville.choice import choose
 from gpuelm.linalg.greville.fit import GrowingFit
 from gpuelm.linalg.greville.pruning import prune
 from gpuelm.linalg.problem import HeldOut
-from gpuelm.linalg.selection import SELECTION_ROWS, held_out, left_out
+from gpuelm.linalg.selection import held_out, left_out
+from gpuelm.planner.growth import affordable_candidates
+from gpuelm.planner.rows import SAMPLE_ROWS
 from gpuelm.training.design import Design
 from gpuelm.training.growth.columns import accuracy_measure, write_nodes, write_transposed
 from gpuelm.training.growth.history import History
 from gpuelm.training.growth.nodes import Node, Supply, repeats
 from gpuelm.training.growth.settings import GrowthSettings
 
-# n_candidates="auto" draws this many, halved for as long as a place would take more operations
-# than the second number. It draws one once few of the latest places had a clear winner.
-_MOST_CANDIDATES, _FLOPS_PER_PLACE = 16, 2e8
-_LATEST, _FEWEST_WINNERS = 32, 4
-# A node's output takes as long as this many operations of a matrix product.
-_NODE_FLOPS = 400
+# n_candidates="auto" draws up to this many, and one once few of the latest places had a winner.
+_MOST_CANDIDATES, _LATEST, _FEWEST_WINNERS = 16, 32, 4
 
 Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -103,11 +101,13 @@ class Grower:
 
     def held_out(self) -> HeldOut:
         """Leave-one-out outputs of sampled rows, with errors that allow for the choice of nodes."""
-        probe = self._base.probe(SELECTION_ROWS)
-        targets, residuals, leverage = self._fit.at_rows(probe.positions)
+        rows = self._base.validation_rows(SAMPLE_ROWS)
+        targets, residuals, leverage = self._fit.at_rows(rows.positions)
         allowance = np.exp(min(sum(self.history.penalties[: len(self.nodes)]) / 2, 100))
-        residuals = left_out(residuals * allowance, leverage[:, None], self._base.shape.dtype)
-        return held_out(probe, targets, residuals)
+        residuals = left_out(
+            self._base.backend, residuals * float(allowance), leverage, self._base.shape.dtype
+        )
+        return held_out(rows, targets, residuals)
 
     def weights(self) -> Weights:
         """The nodes to keep, their weights, and those of the direct links and the intercept."""
@@ -135,11 +135,8 @@ class Grower:
         latest = self.history.penalties[-_LATEST:]
         if len(latest) == _LATEST and np.count_nonzero(latest) < _FEWEST_WINNERS:
             return 1
-        fit, width = self._fit, min(_MOST_CANDIDATES, self._pool)
-        flops = fit.n_rows * (4 * fit.basis.rank + 2 * self._base.source.n_features + _NODE_FLOPS)
-        while width > 1 and width * flops > _FLOPS_PER_PLACE:
-            width //= 2
-        return width
+        fit, most = self._fit, min(_MOST_CANDIDATES, self._pool)
+        return affordable_candidates(most, fit.n_rows, fit.basis.rank, self._base.source.n_features)
 
     def _places(self, most: int) -> int:
         """The size of the next block. Blocks double, so that a small model wastes little work."""

@@ -10,16 +10,14 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.direct import solve_direct
-from gpuelm.linalg.problem import Options
+from gpuelm.planner.growth import affordable_width
+from gpuelm.planner.shape import Options
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.growth.nodes import Supply, group
 from gpuelm.training.growth.settings import PLANNED_NODES, GrowthSettings
 from gpuelm.training.plan import plan_layer
 from gpuelm.training.search import choose_recipe
-
-# Choosing a ridge takes this many bytes for each entry of the Gram matrix, with room to spare.
-_ENTRY_BYTES = 160
 
 
 def plan_growth(
@@ -34,14 +32,12 @@ def plan_growth(
 
 def choose_alpha(base: Design, supply: Supply, survey: Survey, settings: GrowthSettings) -> float:
     """The ridge of least leave-one-out error for the first nodes, on the sampled rows."""
-    affordable = int(np.sqrt(base.budget.limit / _ENTRY_BYTES)) - base.shape.width
+    affordable = affordable_width(base.budget) - base.shape.width
     n_nodes = int(np.clip(affordable, 16, PLANNED_NODES))
     groups, _ = group([supply.candidates(place, 1)[0] for place in range(n_nodes)])
     layer = replace(base.layer, groups=groups)
     centering = Centering.of(layer, survey, base.source.coding, settings.intercept)
     sample = replace(survey.sample, numbers=np.arange(survey.sample.n_rows), threshold=0.0)
     rows = sample.rows(base.source.coding)
-    pilot = Design(
-        rows, layer, centering, sample, base.backend, base.budget.less(base.budget.limit / 2)
-    )
+    pilot = Design(rows, layer, centering, sample, base.backend, base.budget.share(1 / 2))
     return solve_direct(pilot, Options()).alpha * centering.weight_unit

@@ -8,19 +8,21 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm._progress import Progress
-from gpuelm.backend.devices import choose_backend, make_budget
+from gpuelm.backend.devices import choose_backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Source
-from gpuelm.data.survey import sample_size, survey
+from gpuelm.data.survey import survey
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import fit_flops
+from gpuelm.planner.growth import Footprint
+from gpuelm.planner.rows import sample_rows
 from gpuelm.training.centering import Centering
-from gpuelm.training.design import Design
+from gpuelm.training.design import Design, problem_shape
 from gpuelm.training.growth.grower import Grower
-from gpuelm.training.growth.memory import Footprint
 from gpuelm.training.growth.nodes import Supply, group, nodes_of
 from gpuelm.training.growth.plan import choose_alpha, plan_growth
 from gpuelm.training.growth.settings import GrowthSettings
 from gpuelm.training.growth.state import Grown
-from gpuelm.training.sizing import fit_flops
 from gpuelm.training.state import Model, fit_uncertainty
 
 
@@ -31,22 +33,36 @@ def grow(
     began, spec, coding = time.perf_counter(), settings.layer, source.coding
     fitted = None if earlier is None else earlier.model.layer
     alpha = earlier.model.alpha if earlier and settings.alpha is None else settings.alpha
-    flops = 4 * fit_flops(source, settings.max_hidden)
+    flops = 4 * fit_flops(source.n_rows, source.n_features, settings.max_hidden)
     backend = choose_backend(settings.resources.device, source.home, flops)
     with backend.active(), Progress(settings.verbose) as progress:
-        budget = make_budget(settings.resources.memory_limit, backend)
+        budget = Budget.of(settings.resources.memory_limit, backend)
         links = fitted.direct_links if fitted else spec.direct_links is not False
-        footprint = Footprint(source, settings, budget.limit, links, alpha != 0)
-        if spec.direct_links is None and not fitted and not footprint.fits(settings.max_hidden):
-            # A choice that is left to us must not cause a refusal.
-            spec, footprint = (
-                replace(spec, direct_links=False),
-                replace(footprint, direct_links=False),
+
+        def measure(links: bool) -> Footprint:
+            shape = problem_shape(
+                source,
+                replace(spec, n_hidden=0, direct_links=links),
+                settings.intercept,
+                settings.dtype,
             )
+            return Footprint(
+                shape,
+                source.n_features,
+                settings.max_hidden,
+                settings.n_candidates or 1,
+                alpha != 0,
+                settings.prune,
+                budget,
+            )
+
+        footprint = measure(links)
+        if spec.direct_links is None and not fitted and not footprint.fits():
+            spec, footprint = replace(spec, direct_links=False), measure(False)
         pool = footprint.pool()
 
         progress.stage("Drawing nodes")
-        surveyed = survey(source, seed, sample_size(source.row_bytes, budget.limit), schema.names)
+        surveyed = survey(source, seed, sample_rows(source.row_bytes, budget), schema.names)
         plan = plan_growth(spec, surveyed, coding, seed, budget.limit, fitted)
         supply, bare = Supply(plan, spec.activations, seed), plan.layer((), settings.dtype)
         centering = Centering.of(

@@ -13,18 +13,20 @@ import numpy as np
 from gpuelm._cache import Cache, Memo
 from gpuelm._progress import SILENT, Progress
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import choose_backend, make_budget
+from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Source
-from gpuelm.linalg.direct import RidgeFit, gram_solver_bytes, solve_gram
-from gpuelm.linalg.selection import calibration_rows
-from gpuelm.training.design import Design
+from gpuelm.linalg.direct import RidgeFit, choose_ridge
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import fit_flops
+from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
+from gpuelm.planner.rows import calibration_rows
+from gpuelm.training.design import Design, problem_shape
 from gpuelm.training.settings import Settings
-from gpuelm.training.sizing import fit_flops, less_layer, problem_shape
 from gpuelm.training.state import Model, Uncertainty, fit_uncertainty
 from gpuelm.training.streams.buffer import Chunk, dwarfs, join
-from gpuelm.training.streams.totals import Part, Totals, absorb, held_bytes
+from gpuelm.training.streams.totals import Part, Totals, absorb
 
 # The layer is fixed after this many rows if they look steady, and otherwise after the most.
 _ENOUGH_ROWS, _MOST_ROWS = 5000, 50_000
@@ -69,9 +71,7 @@ class Checkpoint:
         totals, backend = self.totals, _backend(self.settings)
         with backend.exclusive():
             design = totals.design(self.settings, backend)
-            found = solve_gram(
-                backend, backend.upload(totals.gram), design.shape, None, design.probe
-            )
+            found = choose_ridge(design, backend.upload(totals.gram))
         return found.alpha * totals.centering.weight_unit, totals.centering.curve(found)
 
 
@@ -128,16 +128,16 @@ class Stream:
     def _calibrate(self) -> Uncertainty:
         design, ridge = self._ridge()
         with design.backend.exclusive():
-            outputs = ridge.held_out(design.probe(calibration_rows(self.n_rows)))
+            outputs = ridge.held_out(design.validation_rows(calibration_rows(self.n_rows)))
         return fit_uncertainty(design.centering.outputs(outputs), self.schema.coding)
 
 
 def _require_memory(source: Source, settings: Settings, backend: Backend) -> None:
     shape = problem_shape(source, settings.layer, settings.intercept, "float64")
     with backend.active():
-        budget = make_budget(settings.resources.memory_limit, backend)
-    less_layer(budget, source.n_features, settings.layer.n_hidden).require(
-        held_bytes(shape.n_columns) + gram_solver_bytes(shape, settings.options),
+        budget = Budget.of(settings.resources.memory_limit, backend)
+    beside_layer(budget, source.n_features, settings.layer.n_hidden).require(
+        stream_bytes(shape.n_columns) + gram_solver_bytes(shape, settings.options),
         f"Keeping the statistics of {shape.n_columns:,} hidden columns",
         "Lower n_hidden",
     )
@@ -145,7 +145,7 @@ def _require_memory(source: Source, settings: Settings, backend: Backend) -> Non
 
 def fit_stream(source: Source, schema: Schema, settings: Settings) -> Stream:
     """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
-    flops = fit_flops(source, settings.layer.n_hidden)
+    flops = fit_flops(source.n_rows, source.n_features, settings.layer.n_hidden)
     backend = choose_backend(settings.resources.device, source.home, flops)
     _require_memory(source, settings, backend)
     with Progress(settings.verbose) as progress:

@@ -6,21 +6,22 @@ import numpy as np
 
 from gpuelm._progress import SILENT, Progress
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import make_budget
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.sample import Sample
 from gpuelm.data.source import Source
-from gpuelm.data.survey import Survey, sample_size, survey
+from gpuelm.data.survey import Survey, survey
 from gpuelm.data.targets import Coding
 from gpuelm.hidden.layer import Layer
 from gpuelm.linalg.cholesky import diagonal_of
 from gpuelm.linalg.gram import gather_gram
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.memory import beside_layer, stream_bytes
+from gpuelm.planner.rows import sample_rows
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.plan import make_layer
 from gpuelm.training.settings import Settings
-from gpuelm.training.sizing import less_layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +77,9 @@ def _design(
     backend: Backend,
     progress: Progress = SILENT,
 ) -> Design:
-    budget = make_budget(settings.resources.memory_limit, backend)
-    budget = budget.less(held_bytes(layer.n_columns))
+    budget = Budget.of(settings.resources.memory_limit, backend)
+    budget = budget.less(stream_bytes(layer.n_columns))
     return Design(source, layer, centering, sample, backend, budget, settings.resources, progress)
-
-
-def held_bytes(n_columns: int) -> int:
-    """A stream holds two Gram matrices: the current one, and the last checkpoint's."""
-    return 16 * n_columns**2
 
 
 def absorb(
@@ -97,17 +93,16 @@ def absorb(
     """Return new totals with the parts added. With none so far, the parts also shape the layer."""
     spec, seed, coding = settings.layer, settings.options.seed, schema.coding
     surveyed = None if totals is None else totals.survey
-    budget = make_budget(settings.resources.memory_limit, CPU)
+    budget = Budget.of(settings.resources.memory_limit, CPU)
     for part in parts:
-        # However much memory there is, a sample that stays is kept to a few tens of megabytes.
-        size = sample_size(part.source.row_bytes, min(budget.limit, 10**9))
+        size = sample_rows(part.source.row_bytes, budget, lasting=True)
         added = survey(part.source, seed, size, schema.names)
         if surveyed is not None:
             added = replace(surveyed, sample=surveyed.sample.decayed(part.decay)).merge(added, size)
         surveyed = added
     assert surveyed is not None
     if totals is None:
-        limit = less_layer(budget, schema.n_features, spec.n_hidden).limit
+        limit = beside_layer(budget, schema.n_features, spec.n_hidden).limit
         dtype = "float64" if settings.dtype == "auto" else settings.dtype
         layer = make_layer(spec, surveyed, coding, seed, limit, dtype)
         centering, gram = Centering.of(layer, surveyed, coding, settings.intercept), None

@@ -1,9 +1,9 @@
 import pytest
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.memory import Budget
-from gpuelm.linalg.problem import Options, Shape
-from gpuelm.linalg.solvers import choose_solver
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import choose_solver
+from gpuelm.planner.shape import Options, Shape
 
 
 @pytest.mark.parametrize(

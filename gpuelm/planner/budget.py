@@ -1,0 +1,45 @@
+"""The memory that a job may use."""
+
+from dataclasses import dataclass
+
+from gpuelm.backend.memory import format_bytes
+from gpuelm.backend.portable import Backend
+
+
+class MemoryLimitError(MemoryError, ValueError):
+    """A job was refused because it cannot be done within the memory limit."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Working memory in bytes: `limit` in all, of which at most `cache` to keep a matrix in."""
+
+    limit: int
+    cache: int = 0
+
+    @classmethod
+    def of(cls, limit: int | None, backend: Backend) -> "Budget":
+        """Resolve ``memory_limit``. None takes the backend's share of its free memory."""
+        available = backend.available_memory()
+        if limit is not None:
+            return cls(min(limit, available), min(limit, available))
+        limit = int(available * backend.memory_share)
+        return cls(limit, min(limit, backend.cache_bytes))
+
+    def holds(self, size: float) -> bool:
+        return size <= self.limit
+
+    def require(self, size: float, purpose: str, cure: str) -> None:
+        if not self.holds(size):
+            raise MemoryLimitError(
+                f"{purpose} needs about {format_bytes(size)} of memory, but only "
+                f"{format_bytes(self.limit)} may be used. {cure}, or raise memory_limit."
+            )
+
+    def less(self, size: float) -> "Budget":
+        """What is left after `size` bytes are taken."""
+        limit = max(0, self.limit - int(size))
+        return Budget(limit, min(self.cache, limit))
+
+    def share(self, fraction: float) -> "Budget":
+        return self.less((1 - fraction) * self.limit)

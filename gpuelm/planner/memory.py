@@ -1,0 +1,81 @@
+"""The least working memory of each part of a fit, as sums of its arrays."""
+
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.shape import Options, Shape
+
+FLOAT64 = 8
+#: Sketch rows for each column.
+SKETCH_SIZES = (2, 3, 4, 6, 8, 12, 16)
+_SKETCH_BASIS_VECTORS = 128
+# A symmetric eigendecomposition holds a centred copy, the vectors, and two squares of workspace.
+_EIGH_SQUARES = 4
+# Dense rows are held in float64 as read, scaled and clipped, with three temporaries of the clip.
+_INPUT_COPIES = 6
+
+
+def square_bytes(shape: Shape) -> int:
+    return FLOAT64 * shape.width**2
+
+
+def gram_bytes(shape: Shape) -> int:
+    """What one worker holds while it gathers the Gram matrix: its sum, and a float32 run's."""
+    return square_bytes(shape) + (4 * shape.width**2 if shape.dtype == "float32" else 0)
+
+
+def gram_solver_bytes(shape: Shape, options: Options) -> int:
+    """The L×L form: the Gram matrix, and its factor with a GPU's copy or its decomposition."""
+    return square_bytes(shape) * (1 + (2 if options.alpha else _EIGH_SQUARES))
+
+
+def direct_bytes(shape: Shape, options: Options) -> int:
+    if not shape.is_wide:
+        return gram_solver_bytes(shape, options)
+    kernel_entry = 3 * shape.itemsize if options.alpha else FLOAT64 * (1 + _EIGH_SQUARES)
+    return shape.n_rows * shape.row_bytes + shape.n_rows**2 * kernel_entry
+
+
+def svd_bytes(shape: Shape, options: Options) -> int:
+    """R, its centred copy, U and V, and as much again of LAPACK's workspace."""
+    return 2 * 4 * FLOAT64 * shape.width * min(shape.width, shape.n_rows)
+
+
+def sketch_bytes(shape: Shape, options: Options, size: int | None = None) -> int:
+    """With a sketch of `size` rows, or else the smallest."""
+    sketch = min(size or SKETCH_SIZES[0] * shape.width, shape.n_rows) * shape.row_bytes
+    gram_and_factor = 2 * shape.width * shape.row_bytes
+    residuals = shape.n_targets * shape.n_rows * shape.itemsize
+    basis = shape.n_targets * _SKETCH_BASIS_VECTORS * shape.row_bytes
+    return sketch + gram_and_factor + residuals + basis
+
+
+def stream_bytes(n_columns: int) -> int:
+    """A stream holds two Gram matrices: the current one, and the last checkpoint's."""
+    return 2 * FLOAT64 * n_columns**2
+
+
+def layer_bytes(n_features: int, n_hidden: int) -> int:
+    """The nodes as drawn, as the layer keeps them, and as the device does."""
+    return 3 * FLOAT64 * (n_features + 2) * n_hidden
+
+
+def beside_layer(budget: Budget, n_features: int, n_hidden: int) -> Budget:
+    """What is left beside the layer, and a tenth for the sample. Raises if nothing is."""
+    size = layer_bytes(n_features, n_hidden)
+    purpose = f"A layer of {n_hidden:,} nodes on {n_features:,} inputs"
+    budget.require(size, purpose, "Use fewer nodes")
+    return budget.share(0.9).less(size)
+
+
+def input_bytes(n_features: int) -> int:
+    """What mapping one dense row takes, besides its row of H."""
+    return _INPUT_COPIES * FLOAT64 * n_features
+
+
+def sparse_input_bytes(n_entries: float, n_nodes: int) -> int:
+    """The same for a sparse row: its entries' indices too, and products with the nodes."""
+    return int((_INPUT_COPIES + 2) * FLOAT64 * n_entries) + 3 * FLOAT64 * n_nodes
+
+
+def output_bytes(n_outputs: int) -> int:
+    """One row's targets or outputs in float64, with three temporaries."""
+    return 4 * FLOAT64 * n_outputs
