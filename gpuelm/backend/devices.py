@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from array_api_compat import array_namespace, device, is_array_api_obj
 
 from gpuelm.backend import cuda
@@ -17,6 +18,7 @@ from gpuelm.backend.portable import Array, Backend
 
 # With fewer floating-point operations than this a CPU is done before CUDA has started.
 _WORTH_A_GPU = 5e10
+REAL = ("bool", "integral", "real floating")
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
@@ -52,16 +54,24 @@ def _on_gpu(array: Any) -> bool:
     return array.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
+def _is_bfloat16(array: Any) -> bool:
+    return str(array.dtype).endswith("bfloat16")
+
+
 def locate(array: Any) -> tuple[Array, Home]:
-    """Return a foreign array as one that a backend computes with, without a copy, and its home."""
-    if cuda.is_native(array):
-        backend, native = cuda.adopt(array)
-        return native, Home(backend)
+    """Return a foreign array as one that a backend computes with, and its home.
+
+    Only bfloat16 is copied, to float32: by its own library if it can, as CuPy needs ml_dtypes.
+    """
     if hasattr(array, "detach"):  # a tensor that records gradients cannot be exported
         array = array.detach()
-    if _on_gpu(array):
+    if not cuda.is_native(array) and is_array_api_obj(array) and _is_bfloat16(array):
+        array = array_namespace(array).astype(array, array_namespace(array).float32)
+    if cuda.is_native(array) or _on_gpu(array):
         backend, native = cuda.adopt(array)
-        if not is_array_api_obj(array):
+        with backend.active():
+            native = backend.cast(native, "float32") if _is_bfloat16(native) else native
+        if cuda.is_native(array) or not is_array_api_obj(array):
             return native, Home(backend)
         return native, Home(backend, array_namespace(array).from_dlpack)
     xp, where = array_namespace(array), device(array)
@@ -81,8 +91,8 @@ def to_numpy(array: Any) -> Any:
 
 
 def move(array: Array, source: Backend, target: Backend) -> Array:
-    """Return an array of `source` on `target`, which must be active."""
-    if source is target:
+    """Return an array of `source` on `target`, which must be active. CSR stays on the host."""
+    if source is target or array is None or scipy.sparse.issparse(array):
         return array
     with source.active():
         array = source.to_host(array)

@@ -132,9 +132,28 @@ class Backend:
         """The positions of at most `count` of the largest values, in falling order."""
         return self.xp.argsort(-values, stable=True)[: min(count, values.shape[0])]
 
+    def bincount(self, codes: Array, weight: Array, n_bins: int) -> Array:
+        """The total float64 weight of each code."""
+        total, step = self.zeros((n_bins,)), max(1, self.block_bytes // (8 * n_bins))
+        for start in range(0, codes.shape[0], step):
+            rows = slice(start, min(start + step, codes.shape[0]))
+            total += (
+                self.cast(self.arange(0, n_bins)[:, None] == codes[rows], "float64") @ weight[rows]
+            )
+        return total
+
     def nonzero_or_one(self, array: Array) -> Array:
         """A divisor: the array with 1 for each entry that is not above 0."""
         return self.xp.where(array > 0, array, 1.0)
+
+    def quantiles(self, X: Array, levels: list[float]) -> Array:
+        """``numpy.quantile`` of each column, in float64."""
+        ordered = self.xp.sort(self.contiguous(self.cast(X.T, "float64")), axis=1, stable=False)
+        rows = []
+        for position in (level * (X.shape[0] - 1) for level in levels):
+            low, high = ordered[:, math.floor(position)], ordered[:, math.ceil(position)]
+            rows.append(low + position % 1 * (high - low))
+        return self.xp.stack(rows)
 
     def interp(self, x: Array, knots: Array, values: Array) -> Array:
         """``numpy.interp`` for a vector x, in float64."""

@@ -8,7 +8,9 @@ import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from gpuelm.backend.devices import HOST, Home, is_foreign, locate, to_numpy
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import HOST, REAL, Home, is_foreign, locate, to_numpy
+from gpuelm.backend.portable import Backend
 from gpuelm.data.source import Rows, is_on_disk
 from gpuelm.data.targets import Coding
 
@@ -81,7 +83,7 @@ def check_table(X: Any) -> Table:
         return Table(X)
     if is_foreign(X):
         X, home = locate(X)
-        _check_shape(X, home.backend.xp.isdtype(X.dtype, ("bool", "integral", "real floating")))
+        _check_shape(X, home.backend.xp.isdtype(X.dtype, REAL))
         return Table(X, home)
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
@@ -142,27 +144,41 @@ def check_row_count(name: str, count: int, n_rows: int) -> None:
         )
 
 
+def _beside(values: Any, home: Backend) -> tuple[Any, bool]:
+    """The values, and whether they are real numbers on the device of X, where they may stay."""
+    if home is CPU or not is_foreign(values):
+        return values, False
+    values, own = locate(values)
+    return values, own.backend is home and own.backend.xp.isdtype(values.dtype, REAL)
+
+
 def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
-    """Check the shapes and types of training data. The classes are not known yet."""
+    """Check the shapes and types of training data. The classes are not known yet.
+
+    y and the weights end up together: on the device of X if y was there, or else on the host.
+    """
     table = check_table(X)
-    n_rows, y = table.X.shape[0], host_array(y)
+    n_rows, home = table.X.shape[0], table.home.backend
+    y, stays = _beside(y, home)
+    if not stays or (classify and y.shape[1:] == (1,)):
+        y, stays = host_array(y), False
     if len(y.shape) not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"y must have the shape (n_samples,) or (n_samples, K), not {y.shape}.")
     if classify and y.shape[1:] == (1,):
         y = column_or_1d(np.asarray(y), warn=True)
     if classify and len(y.shape) == 1:
         coding = Coding("classes")
-        if np.dtype(y.dtype).kind == "c":
+        if not stays and np.dtype(y.dtype).kind == "c":
             _numeric(y, "y")
     else:
-        coding, y = (
-            Coding("multilabel" if classify else "regression", y.shape[1:]),
-            _numeric(y, "y"),
-        )
+        coding = Coding("multilabel" if classify else "regression", y.shape[1:])
+        y = y if stays else _numeric(y, "y")
     if weight is not None:
-        weight = _numeric(host_array(weight), "sample_weight")
-        if weight.shape == ():
-            weight = np.broadcast_to(weight, n_rows)
+        weight, is_beside = _beside(weight, home)
+        if not (stays and is_beside and weight.ndim):
+            weight = _numeric(host_array(weight), "sample_weight")
+            weight = np.broadcast_to(weight, n_rows) if weight.shape == () else weight
+            weight = home.upload(np.asarray(weight)) if stays else weight
         if len(weight.shape) != 1:
             raise ValueError(
                 f"sample_weight must have one dimension, not the shape {weight.shape}."
@@ -170,4 +186,4 @@ def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
     for name, values in ("y", y), ("sample_weight", weight):
         if values is not None:
             check_row_count(name, values.shape[0], n_rows)
-    return Rows(table.X, y, weight, coding, table.home.backend)
+    return Rows(table.X, y, weight, coding, home)

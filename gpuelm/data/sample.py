@@ -7,85 +7,143 @@ stands for ``max(weight, t)`` of the total weight (Duffield, Lund and Thorup's e
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import move
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.source import Rows, stack
 from gpuelm.data.targets import Coding
 
+_SPLITMIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+# A row whose weight is lost in the rounding of the others' tells nothing.
+_NEGLIGIBLE = 1e-24
+_ARRAYS = "X", "y", "weight", "numbers", "priority", "threshold"
 
-def priorities(numbers: np.ndarray, weight: np.ndarray | None, seed: int) -> np.ndarray:
-    """The priorities of the rows with these numbers. The hash is SplitMix64's."""
-    z = (numbers.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    uniform = (((z ^ (z >> np.uint64(31))) >> np.uint64(11)) + 0.5) / 2.0**53
-    return (1.0 if weight is None else weight) / uniform
+
+def _uniform(backend: Backend, numbers: Array, seed: int) -> Array:
+    """SplitMix64's hash of each number, in (0, 1). Every device gives the same bits."""
+    offset, *factors = backend.xp.unstack(backend.upload(np.array([seed, *_SPLITMIX], np.uint64)))
+    z = backend.cast(numbers, "uint64") + offset
+    for factor, shift in zip(factors, (30, 27, 31), strict=True):
+        z *= factor
+        z ^= z >> shift
+    return (backend.cast(z >> 11, "float64") + 0.5) / 2.0**53
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows on the host, by falling priority. `threshold` is the highest priority left out."""
+    """Rows by falling priority, as arrays of `home`. `threshold` is the highest one left out.
+
+    X may be CSR, and classes are codes. Unless `is_weighted`, every weight is 1.
+    """
 
     X: Any
-    y: np.ndarray | None
-    weight: np.ndarray
-    numbers: np.ndarray
-    priority: np.ndarray
-    threshold: float = 0.0
+    y: Array | None
+    weight: Array
+    numbers: Array
+    priority: Array
+    threshold: Array
+    coding: Coding
+    is_weighted: bool
+    home: Backend = CPU
+
+    @classmethod
+    def choose(cls, rows: Rows, seed: int, size: int) -> "Sample":
+        """Which rows to sample. Their weights alone decide, so X and y are left to fill in."""
+        home, xp, kept = rows.home, rows.home.xp, None
+        for start, stop, weight in rows.weights():
+            is_weighted, numbers = weight is not None, rows.n_before + home.arange(start, stop)
+            uniform = _uniform(home, numbers, seed)
+            weight = xp.ones_like(uniform) if weight is None else weight
+            new = [weight, numbers, weight / uniform]
+            new = new if kept is None else [xp.concat(pair) for pair in zip(kept, new, strict=True)]
+            order = home.largest(new[2], size + 1)
+            kept = [home.take(values, order) for values in new]
+        assert kept is not None
+        if is_weighted:
+            (order,) = xp.nonzero(kept[0] > _NEGLIGIBLE * xp.max(kept[0]))
+            kept = [home.take(values, order) for values in kept]
+        weight, numbers, priority = kept
+        return cls(
+            None, None, weight, numbers, priority, home.zeros(()), rows.coding, is_weighted, home
+        ).head(size)
 
     @property
     def n_rows(self) -> int:
-        return len(self.numbers)
+        return int(self.numbers.shape[0])
 
     @property
-    def represented_weight(self) -> np.ndarray:
+    def represented_weight(self) -> Array:
         """How much of all the rows' weight each sampled row stands for."""
-        return np.maximum(self.weight, self.threshold)
+        return self.home.xp.maximum(self.weight, self.threshold)
 
-    def take(self, chosen: np.ndarray | slice) -> "Sample":
-        y = None if self.y is None else self.y[chosen]
-        rest = self.weight[chosen], self.numbers[chosen], self.priority[chosen]
-        return Sample(self.X[chosen], y, *rest, self.threshold)
+    @property
+    def rows(self) -> Rows:
+        return Rows(
+            self.X, self.y, self.weight if self.is_weighted else None, self.coding, self.home
+        )
 
     def head(self, size: int) -> "Sample":
         if size >= self.n_rows:
             return self
-        return replace(self.take(slice(size)), threshold=float(self.priority[size]))
+        heads = {name: self.rows.part_of(getattr(self, name), 0, size) for name in _ARRAYS[:-1]}
+        return replace(self, **heads, threshold=self.priority[size])
 
-    def decayed(self, factor: float) -> "Sample":
-        """The sample after every weight was multiplied by `factor`."""
-        weight, threshold = self.weight * factor, self.threshold * factor
-        return replace(self, weight=weight, priority=self.priority * factor, threshold=threshold)
+    def on(self, backend: Backend) -> "Sample":
+        if backend is self.home:
+            return self
+        arrays = {name: move(getattr(self, name), self.home, backend) for name in _ARRAYS}
+        return replace(self, **arrays, home=backend)
 
-    def rows(self, coding: Coding) -> Rows:
-        return Rows(self.X, self.y, None if (self.weight == 1).all() else self.weight, coding)
+    @cached_property
+    def targets(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Each output's centre and emphasis, and whether any output varies.
+
+        Errors are pooled over the outputs to choose one alpha or rank, so an output in large units
+        would choose for all. The emphasis is a power of two that brings a much narrower output to
+        about the widest one's spread. A quantity's centre is its median, which is exact if it is
+        constant.
+        """
+        home, xp, is_quantity = self.home, self.home.xp, self.coding.kind == "regression"
+        with home.active():
+            Y = self.coding.encode(self.y, home)
+            centers = home.quantiles(Y, [0.5])[0, :] if is_quantity else xp.mean(Y, axis=0)
+            found = centers, xp.mean(xp.abs(Y - centers), axis=0), xp.max(xp.abs(Y), axis=0)
+            centers, spreads, sizes = home.fetch(*found)
+        varies, emphasis = spreads > 1e-12 * sizes, np.ones(len(centers))
+        if is_quantity and varies.any():
+            doublings = np.round(np.log2(spreads.max()) - np.log2(spreads[varies]))
+            emphasis[varies] = 2.0 ** np.where(doublings > 1, doublings.clip(max=1000), 0)
+        return centers, emphasis, bool(spreads.any())
 
 
-def merge_samples(samples: list[Sample], size: int) -> Sample:
-    """The sample of at most `size` rows of all that the given ones were drawn from."""
-    weight, numbers, priority = (
-        np.concatenate([getattr(sample, name) for sample in samples])
-        for name in ("weight", "numbers", "priority")
+def merge_samples(first: Sample, second: Sample, size: int) -> Sample:
+    """The sample of at most `size` rows of all that two on the host were drawn from."""
+    weight, priority = (
+        stack([getattr(one, name) for one in (first, second)]) for name in ("weight", "priority")
     )
     order = np.argsort(-priority, kind="stable")
-    # A row whose weight is lost in the rounding of the others' tells nothing.
-    order = order[weight[order] > 1e-24 * weight.max(initial=0)]
-    left_out = [*priority[order[size : size + 1]], *(sample.threshold for sample in samples)]
+    order = order[weight[order] > _NEGLIGIBLE * weight.max(initial=0)]
+    threshold = max([*priority[order[size : size + 1]], first.threshold, second.threshold])
     order = order[:size]
     return Sample(
-        _take_across([sample.X for sample in samples], order),
-        None if samples[0].y is None else stack([sample.y for sample in samples])[order],
+        take_across([first.X, second.X], order),
+        None if first.y is None else stack([first.y, second.y])[order],
         weight[order],
-        numbers[order],
+        stack([first.numbers, second.numbers])[order],
         priority[order],
-        float(max(left_out)),
+        np.float64(threshold),
+        second.coding,
+        first.is_weighted or second.is_weighted,
     )
 
 
-def _take_across(parts: list[Any], order: np.ndarray) -> Any:
+def take_across(parts: list[Any], order: np.ndarray) -> Any:
     """``stack(parts)[order]``, without the stack's copy of dense rows."""
     if any(map(scipy.sparse.issparse, parts)):
         return stack(parts)[order]

@@ -1,8 +1,11 @@
 """The row source: (X, y, weight) batches from memory or from disk."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -10,21 +13,22 @@ import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cpu.threads import stop_if_abandoned
+from gpuelm.backend.devices import is_foreign, move
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.targets import NO_TARGETS, Coding
-from gpuelm.planner.rows import READ_BYTES
+from gpuelm.planner.rows import READ_BYTES, scalar_rows
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Consecutive rows. X is an array of the source's home, or CSR; the rest is on the host."""
+    """Consecutive rows, as arrays of the source's home. X may be CSR, and classes are codes."""
 
     start: int
     X: Array
-    y: np.ndarray | None
-    weight: np.ndarray | None
+    y: Array | None
+    weight: Array | None
 
     @property
     def n_rows(self) -> int:
@@ -57,7 +61,7 @@ class Source(Protocol):
         ...
 
     def configured(self, **fields: Any) -> "Source":
-        """The rows with these fields of ``Rows`` set, less those of weight 0."""
+        """The rows with these fields of ``Rows`` set, less those of weight 0, and y encoded."""
         ...
 
 
@@ -75,7 +79,8 @@ class Rows:
     """Rows in this process. A row's weight is its own, times its class's, times its decay.
 
     `index` lists the rows that count, where some have weight 0; all positions refer to it. Of the
-    whole data set, `n_before` rows come before these and `n_after` after them.
+    whole data set, `n_before` rows come before these and `n_after` after them. Once ``configured``,
+    the arrays are `home`'s, and classes are codes unless they have to be read from disk.
     """
 
     local: ClassVar[bool] = True
@@ -87,14 +92,14 @@ class Rows:
     home: Backend = CPU
     class_weights: np.ndarray | None = None
     forgetting: float = 1.0
-    index: np.ndarray | None = None
+    index: Array | None = None
     n_before: int = 0
     n_after: int = 0
     read_bytes: int = READ_BYTES
 
     @property
     def n_rows(self) -> int:
-        return int(self.X.shape[0]) if self.index is None else len(self.index)
+        return int(self.X.shape[0]) if self.index is None else int(self.index.shape[0])
 
     @property
     def n_features(self) -> int:
@@ -112,24 +117,51 @@ class Rows:
         return task(self)
 
     def configured(self, **fields: Any) -> "Rows":
-        return replace(self, **fields)._without_idle_rows()
+        rows, home = replace(self, **fields), self.home
+        y, weight, origin = rows.y, rows.weight, home if is_foreign(rows.y) else CPU
+        with home.active():
+            if origin is not home:
+                y, weight = (self.part_of(values, 0, self.n_rows) for values in (y, weight))
+            if rows.coding.kind == "classes" and not is_on_disk(y):
+                y = rows._codes(y, origin)
+            rows = replace(rows, y=move(y, origin, home), weight=move(weight, origin, home))
+            return rows._without_idle_rows()
+
+    def _steps(self) -> Iterator[tuple[int, int]]:
+        step = scalar_rows(self.home, self.read_bytes, self.coding.shape)
+        return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
+
+    def _codes(self, y: Array, origin: Backend) -> Array:
+        return origin.xp.concat([self.coding.codes(y[i:j], origin) for i, j in self._steps()])
+
+    def weights(self) -> Iterator[tuple[int, int, Array | None]]:
+        """Yield ranges that cover the rows, with their weights. X is not read."""
+        for start, stop in self._steps():
+            y = None if self.class_weights is None else self._targets(start, stop)
+            yield start, stop, self._weigh(y, start, stop)
 
     def _without_idle_rows(self) -> "Rows":
-        unweighted = self.weight is None and (
-            self.class_weights is None or self.class_weights.all()
-        )
-        if unweighted or self.n_rows == 0:
+        if self.weight is None and (self.class_weights is None or self.class_weights.all()):
             return self
+        xp, fresh = self.home.xp, replace(self, forgetting=1.0)
+        kept = xp.concat([xp.greater(weight, 0.0) for _, _, weight in fresh.weights()])
+        return self if xp.all(kept) else replace(self, index=xp.nonzero(kept)[0])
 
-        step = max(1, self.read_bytes // 8)
-
-        def counts(start: int) -> np.ndarray:
-            stop = min(start + step, self.n_rows)
-            weight = self._weigh(self._slice(self.y, start, stop), start, stop)
-            return np.asarray(weight) > 0
-
-        kept = np.concatenate([counts(i) for i in range(0, self.n_rows, step)])
-        return self if kept.all() else replace(self, index=np.flatnonzero(kept))
+    def on(self, backend: Backend) -> "Rows":
+        """Dense rows, copied whole to another backend, with their final weights."""
+        if is_on_disk(self.X) or self.index is not None:
+            X = backend.empty((self.n_rows, self.n_features), self.home.dtype_of(self.X))
+            for batch in self.batches(0, self.n_rows, max(1, self.read_bytes // self.row_bytes)):
+                part = backend.cast(move(batch.X, self.home, backend), backend.dtype_of(X))
+                X[batch.start : batch.start + batch.n_rows, :] = part
+        else:
+            X = move(self.X, self.home, backend)
+        with self.home.active():
+            y = self._targets(0, self.n_rows)
+            weight = self._weigh(y, 0, self.n_rows)
+        return Rows(
+            X, move(y, self.home, backend), move(weight, self.home, backend), self.coding, backend
+        )
 
     def batches(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         """Yield the rows from `start` to `stop`, at most `size` at a time."""
@@ -159,46 +191,49 @@ class Rows:
                 yield piece
 
     def read(self, start: int, stop: int) -> Batch:
-        y = self._slice(self.y, start, stop)
-        weight = self._weigh(y, start, stop)
-        if self.forgetting != 1:
-            ages = self.n_after + self.n_rows - 1 - np.arange(start, stop)
-            decay = np.exp(ages * np.log(self.forgetting))
-            decay[decay < 1e-200] = 0  # subnormal numbers slow every product down
-            weight = decay if weight is None else weight * decay
-        if self.index is not None and self.home is not CPU:
-            with self.home.active():
-                X = self.home.xp.take(self.X, self.home.upload(self.index[start:stop]), axis=0)
-        elif self.home is not CPU:
-            X = self.X[start:stop, :]
-        else:
-            X = self._slice(self.X, start, stop)
-        return Batch(start, X, y, weight)
+        with self.home.active():
+            y = self._targets(start, stop)
+            return Batch(start, self.part_of(self.X, start, stop), y, self._weigh(y, start, stop))
 
-    def _slice(self, array: Any, start: int, stop: int) -> Any:
+    def take(self, positions: Array) -> tuple[Array, Array | None]:
+        """X and y at some positions, in any order, for rows that are in memory."""
+        rows = replace(
+            self, index=positions if self.index is None else self.home.take(self.index, positions)
+        )
+        return rows.part_of(self.X, 0, rows.n_rows), rows._targets(0, rows.n_rows)
+
+    def part_of(self, array: Any, start: int, stop: int) -> Any:
+        """These rows of X, y or the weights, in memory."""
         if array is None:
             return None
         if self.index is None:
-            part = array[start:stop]
+            part = array[start:stop, ...] if is_foreign(array) else array[start:stop]
         elif isinstance(array, np.ndarray) or not is_on_disk(array):
-            part = array[self.index[start:stop]]
+            part = self.home.take(array, self.index[start:stop])
         else:  # files are quick to slice and slow to index; the gaps may be long
             rows = self.index[start:stop]
             runs = np.split(rows, np.flatnonzero(np.diff(rows // max(256, stop - start))) + 1)
             part = np.concatenate([array[run[0] : run[-1] + 1][run - run[0]] for run in runs])
         return np.array(part) if isinstance(part, np.memmap) else part
 
-    def _weigh(self, y: np.ndarray | None, start: int, stop: int) -> np.ndarray | None:
-        weight = self._slice(self.weight, start, stop)
-        if weight is not None:
-            weight = np.asarray(weight, np.float64)
-        if self.class_weights is None or y is None:
-            return weight
-        if self.coding.kind == "multilabel":
-            by_class = np.where(y > 0, self.class_weights[1], self.class_weights[0]).prod(axis=1)
-        else:
-            by_class = self.class_weights[self.coding.codes(y)]
-        return by_class if weight is None else weight * by_class
+    def _targets(self, start: int, stop: int) -> Array | None:
+        y = self.part_of(self.y, start, stop)
+        return self.coding.codes(y) if self.coding.kind == "classes" and is_on_disk(self.y) else y
+
+    def _weigh(self, y: Array, start: int, stop: int) -> Array | None:
+        home, xp, factors = self.home, self.home.xp, []
+        if self.weight is not None:
+            factors.append(home.cast(self.part_of(self.weight, start, stop), "float64"))
+        if self.class_weights is not None and self.coding.kind == "classes":
+            factors.append(home.take(home.upload(self.class_weights, "float64"), y))
+        elif self.class_weights is not None:
+            absent, present = xp.unstack(home.upload(self.class_weights, "float64"))
+            factors.append(xp.prod(xp.where(home.cast(y, "float64") > 0, present, absent), axis=1))
+        if self.forgetting != 1:
+            ages = self.n_after + self.n_rows - 1 - home.cast(home.arange(start, stop), "float64")
+            decay = xp.exp(ages * math.log(self.forgetting))
+            factors.append(xp.where(decay < 1e-200, 0.0, decay))  # subnormals slow every product
+        return reduce(mul, factors) if factors else None
 
 
 def stack(parts: list[Any]) -> Any:

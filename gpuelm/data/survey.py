@@ -1,16 +1,16 @@
 """One cheap pass over the rows that checks them, measures each column and draws a sample."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import chain
 
 import numpy as np
 import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.sample import Sample, merge_samples, priorities
-from gpuelm.data.source import Batch, Rows, Source
+from gpuelm.data.sample import Sample, merge_samples, take_across
+from gpuelm.data.source import Rows, Source, is_on_disk, stack
 from gpuelm.planner.rows import survey_rows
 
 
@@ -49,8 +49,21 @@ class Survey:
         return Survey(
             self.columns.merge(other.columns),
             max(self.target_size, other.target_size),
-            merge_samples([self.sample, other.sample], size),
+            merge_samples(self.sample, other.sample, size),
         )
+
+    def decayed(self, factor: float) -> "Survey":
+        """The survey after every weight was multiplied by `factor`."""
+        sample = self.sample
+        faded = {
+            name: getattr(sample, name) * factor for name in ("weight", "priority", "threshold")
+        }
+        return replace(
+            self, sample=replace(sample, **faded, is_weighted=sample.is_weighted or factor != 1)
+        )
+
+    def on(self, backend: Backend) -> "Survey":
+        return replace(self, sample=self.sample.on(backend))
 
 
 def check_finite(X: Array, home: Backend, names: np.ndarray | None) -> None:
@@ -107,54 +120,55 @@ def _measure_sparse(X: Array, names: np.ndarray | None) -> Columns:
     return Columns(n_rows, low, high, mean, std)
 
 
-def _candidates(batch: Batch, rows: Rows, seed: int, size: int, bar: float) -> Sample:
-    """The rows of a batch that may enter a sample whose threshold has reached `bar`."""
-    numbers = rows.n_before + batch.start + np.arange(batch.n_rows)
-    priority = priorities(numbers, batch.weight, seed)
-    if np.count_nonzero(priority > bar) > size:
-        bar = np.partition(priority, -size - 1)[-size - 1]
-    chosen = np.flatnonzero(priority > bar)
-    if rows.home is CPU:
-        X = batch.X if len(chosen) == batch.n_rows else batch.X[chosen]
-    else:
-        X = rows.home.to_host(rows.home.xp.take(batch.X, rows.home.upload(chosen), axis=0))
-    y = None if batch.y is None else batch.y[chosen]
-    weight = np.ones(len(chosen)) if batch.weight is None else batch.weight[chosen]
-    return Sample(X, y, weight, numbers[chosen], priority[chosen], bar)
-
-
 def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> Survey:
-    home = rows.home
+    home, xp, is_sparse = rows.home, rows.home.xp, scipy.sparse.issparse(rows.X)
     step = survey_rows(home, rows.row_bytes, rows.read_bytes)
-    if scipy.sparse.issparse(rows.X):
-        step = max(step, 4096)  # each batch costs a pass over the columns
+    step = max(step, 4096) if is_sparse else step  # each batch costs a pass over the columns
+    is_quantity = rows.y is not None and rows.coding.kind == "regression"
+    # A file is read only once, so its sampled rows are picked up on the way.
+    is_file = is_on_disk(rows.X) or is_on_disk(rows.y)
+    picked: dict[int, tuple[Array, Array]] = {}
 
-    def task(start: int, stop: int) -> tuple[Columns, float, list[Sample]]:
-        columns, samples, target_size, bar = None, [], 0.0, 0.0
+    def task(start: int, stop: int) -> tuple[Columns, float]:
+        columns, target_size = None, float(rows.y is not None and not is_quantity)
         for batch in rows.batches(start, stop, step):
-            if scipy.sparse.issparse(batch.X):
-                measured = _measure_sparse(batch.X, names)
-            else:
-                measured = _measure_dense(batch.X, home, names)
-            columns = measured if columns is None else columns.merge(measured)
-            if batch.y is not None:
-                regression = rows.coding.kind == "regression"
-                target_size = max(target_size, float(np.abs(batch.y).max()) if regression else 1)
-            samples.append(_candidates(batch, rows, seed, size, bar))
-            if sum(sample.n_rows for sample in samples) > 2 * size:
-                samples = [merge_samples(samples, size)]
-                bar = samples[0].threshold
+            new = (
+                _measure_sparse(batch.X, names)
+                if is_sparse
+                else _measure_dense(batch.X, home, names)
+            )
+            columns = new if columns is None else columns.merge(new)
+            if is_quantity:
+                target_size = max(target_size, float(xp.max(xp.abs(home.cast(batch.y, "float64")))))
+            if is_file:
+                ends = np.searchsorted(ascending, [batch.start, batch.start + batch.n_rows])
+                inside = ascending[slice(*ends)] - batch.start
+                picked[batch.start] = batch.X[inside], None if batch.y is None else batch.y[inside]
         assert columns is not None
-        return columns, target_size, samples
+        return columns, target_size
 
     with home.active():
+        sample = Sample.choose(rows, seed, size)
+        positions = sample.numbers - rows.n_before
+        ascending = np.sort(positions) if is_file else np.empty(0)
         parts = home.split(task, rows.n_rows, min(home.workers(), 4, 1 + rows.n_rows // (8 * step)))
-    columns, target_sizes, samples = zip(*parts, strict=True)
-    sample = merge_samples([*chain.from_iterable(samples)], size)
-    return Survey(reduce(Columns.merge, columns), max(target_sizes), sample)
+        if is_file:
+            Xs, ys = zip(*(picked[start] for start in sorted(picked)), strict=True)
+            order = np.searchsorted(ascending, positions)
+            X, y = take_across(list(Xs), order), None if rows.y is None else stack(list(ys))[order]
+        else:
+            X, y = rows.take(positions)
+    columns, target_sizes = zip(*parts, strict=True)
+    return Survey(reduce(Columns.merge, columns), max(target_sizes), replace(sample, X=X, y=y))
+
+
+def _survey_part(task: Callable[[Rows], Survey], rows: Rows) -> Survey:
+    return task(rows).on(CPU)
 
 
 def survey(source: Source, seed: int, size: int, names: np.ndarray | None = None) -> Survey:
     """Check that X is finite, measure its columns, and sample at most `size` rows."""
     task = partial(_survey_rows, seed=seed, size=size, names=names)
-    return source.fold(task, partial(Survey.merge, size=size))
+    return source.fold(
+        task if source.local else partial(_survey_part, task), partial(Survey.merge, size=size)
+    )

@@ -6,7 +6,12 @@ from numbers import Real
 
 import numpy as np
 
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import is_foreign
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.source import Rows
+from gpuelm.data.targets import Coding
+from gpuelm.planner.rows import scalar_rows
 
 _MISSING = "y contains NaN, None or infinity. Drop the rows that have no target."
 
@@ -79,34 +84,47 @@ def distinct_labels(y: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _tally(y: np.ndarray, weight: np.ndarray | None, kind: str) -> Tally:
-    weight = np.ones(len(y)) if weight is None else np.asarray(weight, np.float64)
-    if not np.isfinite(weight).all():
-        raise ValueError("sample_weight contains NaN or infinity. Every weight must be finite.")
-    if (weight < 0).any():
-        raise ValueError(
-            f"sample_weight has negative values, such as {weight.min():g}. None may be below 0."
-        )
+def _tally(backend: Backend, y: Array, weight: Array | None, kind: str) -> Tally:
+    xp, total = backend.xp, float(y.shape[0])
+    if weight is None:
+        weight = backend.zeros((y.shape[0],)) + 1
+    else:
+        weight = backend.cast(weight, "float64")
+        with np.errstate(invalid="ignore"):
+            least, most, total = map(
+                float, backend.fetch(xp.min(weight), xp.max(weight), xp.sum(weight))
+            )
+        if not np.isfinite([least, most]).all():
+            raise ValueError("sample_weight contains NaN or infinity. Every weight must be finite.")
+        if least < 0:
+            raise ValueError(
+                f"sample_weight has negative values, such as {least:g}. None may be below 0."
+            )
     if kind == "classes":
-        labels = distinct_labels(y)
-        return Tally(weight.sum(), labels, np.bincount(np.searchsorted(labels, y), weight))
-    if not np.isfinite(y).all():
+        labels = distinct_labels(y if backend is CPU else backend.to_host(xp.unique_values(y)))
+        codes = Coding("classes", (), labels).codes(y, backend)
+        return Tally(total, labels, backend.to_host(backend.bincount(codes, weight, len(labels))))
+    y = backend.cast(y, "float64")
+    if not xp.all(xp.isfinite(y)):
         raise ValueError(_MISSING)
     if kind == "regression":
-        return Tally(weight.sum())
-    if not ((y == 0) | (y == 1)).all():
+        return Tally(total)
+    if not xp.all((y == 0) | (y == 1)):
         raise ValueError(
             "A y with several columns must be a multilabel indicator matrix of 0 and 1. For "
             "several multiclass outputs, use sklearn.multioutput.MultiOutputClassifier."
         )
-    return Tally(weight.sum(), None, np.stack([weight @ (y == 0), weight @ (y == 1)]))
+    return Tally(total, None, backend.to_host(xp.stack([weight @ (1 - y), weight @ y])))
 
 
 def tally_rows(rows: Rows) -> Tally:
-    step = max(1, rows.read_bytes // (32 * (rows.coding.shape or (1,))[0]))
+    backend, kind = rows.home if is_foreign(rows.y) else CPU, rows.coding.kind
+    step = scalar_rows(backend, rows.read_bytes, rows.coding.shape)
 
-    def part(rows_in: slice) -> Tally:
-        weight = None if rows.weight is None else rows.weight[rows_in]
-        return _tally(np.asarray(rows.y[rows_in]), weight, rows.coding.kind)
+    def part(start: int) -> Tally:
+        stop = min(start + step, rows.n_rows)
+        y, weight = (rows.part_of(values, start, stop) for values in (rows.y, rows.weight))
+        return _tally(backend, y, weight, kind)
 
-    return reduce(Tally.merge, (part(slice(i, i + step)) for i in range(0, rows.n_rows, step)))
+    with backend.active():
+        return reduce(Tally.merge, map(part, range(0, rows.n_rows, step)))

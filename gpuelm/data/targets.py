@@ -5,6 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.portable import Array, Backend
+
 Kind = Literal["regression", "classes", "multilabel"]
 
 
@@ -31,38 +34,32 @@ class Coding:
         assert self.classes is not None
         return self.classes
 
-    def codes(self, y: np.ndarray) -> np.ndarray:
-        """Each label's position among the classes."""
-        return np.searchsorted(self.labels, y)
+    def codes(self, y: Array, backend: Backend = CPU) -> Array:
+        """Each label's position among the classes, in the smallest integer type."""
+        labels = self.labels
+        if backend is not CPU:  # the labels there are numbers, or booleans
+            labels = backend.upload(np.array(labels.tolist()) + 0)
+            y = backend.xp.astype(y, labels.dtype)
+        codes = backend.xp.searchsorted(labels, y)
+        return backend.cast(codes, np.min_scalar_type(-len(self.labels)).name)
 
-    def encode(self, y: np.ndarray) -> np.ndarray:
-        if self.kind == "regression":
-            return np.asarray(y, np.float64).reshape(len(y), self.n_outputs)
-        if self.kind == "multilabel":
-            return np.where(y > 0, 1.0, -1.0)
-        columns = np.arange(len(self.labels) - self.n_outputs, len(self.labels))
-        return np.where(self.codes(y)[:, None] == columns, 1.0, -1.0)
+    def encode(self, y: Array, backend: Backend = CPU) -> Array:
+        """The matrix for these targets, or for classes these codes."""
+        if self.kind == "classes":
+            n_classes = len(self.labels)
+            is_positive = y[:, None] == backend.arange(n_classes - self.n_outputs, n_classes)
+            return 2 * backend.cast(is_positive, "float64") - 1
+        Y = backend.xp.reshape(backend.cast(y, "float64"), (y.shape[0], self.n_outputs))
+        return Y if self.kind == "regression" else 2 * Y - 1
 
-    def emphasis(self, y: np.ndarray) -> np.ndarray:
-        """Powers of two that bring each output to about the widest one's spread, unless it is near.
-
-        Errors are pooled over the outputs to choose one alpha or rank. Without these, an output in
-        large units would choose for all.
-        """
-        if self.kind != "regression":
-            return np.ones(self.n_outputs)
-        Y = self.encode(y)
-        spreads = np.abs(Y - np.median(Y, axis=0)).mean(axis=0)
-        varies = spreads > 1e-12 * np.abs(Y).max(axis=0)
-        if not varies.any():
-            return np.ones(self.n_outputs)
-        doublings = np.round(
-            np.log2(spreads.max()) - np.log2(np.where(varies, spreads, spreads.max()))
-        )
-        return 2.0 ** np.where(doublings > 1, doublings.clip(max=1000), 0)
+    def decide(self, outputs: Array, backend: Backend) -> Array:
+        """Each row's code, or for multilabel targets its indicators."""
+        if self.kind == "classes" and len(self.labels) != 2:
+            return backend.xp.argmax(outputs, axis=1)
+        return backend.cast((outputs[:, 0] if self.kind == "classes" else outputs) > 0, "int64")
 
     def recoding(self, wider: "Coding") -> np.ndarray:
-        """The matrix T with ``wider.encode(y) == [1, self.encode(y)] @ T``, for more classes."""
+        """The matrix T that gives ``[1, Y] @ T`` for the same labels among `wider`'s classes."""
         T = np.zeros((1 + self.n_outputs, len(wider.labels)))
         T[0] = -1
         known = wider.codes(self.labels)

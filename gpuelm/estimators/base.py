@@ -17,6 +17,7 @@ from gpuelm.files.storage import save
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.planner.costs import entry_cost
+from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import read_bytes
 from gpuelm.training.settings import read_resources
 
@@ -136,9 +137,12 @@ class LayerEstimator(BaseEstimator):
         fitted_on: str,
         prepare: Callable[[Backend], Callable[[Any], Array]],
         n_outputs: int,
-        finish: Callable[[np.ndarray], np.ndarray] | None = None,
+        labels: np.ndarray | None = None,
     ) -> Any:
-        """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is."""
+        """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is.
+
+        With `labels`, the results are positions among them. Only numbers can stay on a device.
+        """
         resources, home, X = read_resources(self), table.home, table.X
         flops = layer.n_nodes * entry_cost(home.backend, X.shape[1])
         warn = fitted_on != "cpu" or resources.device != self._tried_device
@@ -150,10 +154,10 @@ class LayerEstimator(BaseEstimator):
                 backend,
                 prepare(backend),
                 flops_per_row=flops,
-                row_bytes=layer.on(backend).row_bytes(X) + 32 * n_outputs,
+                row_bytes=layer.on(backend).row_bytes(X) + output_bytes(n_outputs),
                 memory_limit=resources.memory_limit,
-                finish=finish,
             )
-        if isinstance(result, np.ndarray) and result.dtype.kind not in "biuf":
-            return result
+            if labels is not None and labels.dtype.kind not in "biuf":
+                return labels[holder.to_host(result)]
+            result = result if labels is None else holder.take(holder.upload(labels), result)
         return home.deliver(result, holder)

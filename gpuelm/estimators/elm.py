@@ -8,7 +8,7 @@ from gpuelm._checks import draw_seed
 from gpuelm.data.dataset import read_dataset
 from gpuelm.estimators.base import read_only
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
-from gpuelm.training.sequence import train
+from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_settings
 from gpuelm.training.streams.online import next_stream, when_resumable
 from gpuelm.training.streams.stream import fit_stream
@@ -68,8 +68,8 @@ class _ELM(Predictor):
         limit = settings.resources.memory_limit
         dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
-        fit = fit_stream if settings.resumable else train
-        return self._keep(fit(source, dataset.schema, settings))
+        fit = Fit(source, dataset.schema, settings)
+        return self._keep(fit_stream(fit) if settings.resumable else fit.run())
 
     @property
     def solver_(self) -> str:

@@ -9,8 +9,8 @@ from gpuelm.data.dataset import read_dataset
 from gpuelm.data.inputs import is_dask
 from gpuelm.estimators.base import read_only
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.training.growth.sequence import Growth
 from gpuelm.training.growth.settings import check_continuation, read_growth
-from gpuelm.training.growth.training import grow
 
 
 class _GrowingELM(Predictor):
@@ -35,7 +35,7 @@ class _GrowingELM(Predictor):
             self._check_columns(X)
             check_continuation(settings, earlier, dataset.schema)
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-        return self._keep(grow(source, dataset.schema, settings, seed, earlier))
+        return self._keep(Growth(source, dataset.schema, settings.seeded(seed), earlier).run())
 
     @property
     def n_hidden_(self) -> int:

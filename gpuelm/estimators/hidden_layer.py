@@ -7,22 +7,17 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in
 
-from gpuelm._checks import check_number, draw_seed
-from gpuelm.backend.cpu import CPU
+from gpuelm._checks import draw_seed
 from gpuelm.backend.devices import choose_backend, to_numpy
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.dataset import Schema, read_dataset
 from gpuelm.data.inputs import check_table, feature_names, is_dask
 from gpuelm.data.source import Rows, Source
-from gpuelm.data.survey import survey
 from gpuelm.data.targets import NO_TARGETS
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.hidden.layer import Layer
-from gpuelm.planner.budget import Budget
-from gpuelm.planner.memory import beside_layer
-from gpuelm.planner.rows import sample_rows
-from gpuelm.training.plan import make_layer
-from gpuelm.training.settings import read_dtype, read_layer, read_resources
+from gpuelm.training.sequence import Fit
+from gpuelm.training.settings import read_count, read_layer_settings
 from gpuelm.training.state import FittedLayer, Model
 
 # Integer targets with more values than this are taken for quantities, not classes.
@@ -104,9 +99,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""
-        spec = read_layer(self, check_number("n_hidden", self.n_hidden, low=1, integer=True))
-        dtype, resources = read_dtype(self), read_resources(self)
-        seed = draw_seed(self.random_state)
+        settings = read_layer_settings(self, read_count(self, "n_hidden"))
+        spec, settings = settings.layer, settings.seeded(draw_seed(self.random_state))
         if is_dask(X):
             raise ValueError(
                 "HiddenLayer is not fitted on a Dask collection. Fit it on a sample, or use the "
@@ -120,13 +114,15 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
             spec.init in ("auto", "pairs", "adaptive") or None in (spec.gain, spec.direct_links)
         ):
             source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
-        backend = choose_backend(resources.device, source.home, 0)
-        budget = beside_layer(Budget.of(None, CPU), source.n_features, spec.n_hidden)
-        surveyed = survey(source, seed, sample_rows(source.row_bytes, budget), names)
-        dtype = table.output_dtype if dtype == "auto" else dtype
-        layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, dtype)
         schema = Schema(source.n_features, names, NO_TARGETS)
-        return self._keep(FittedLayer(schema, layer, backend.name))
+        with Fit(
+            source, schema, settings, choose_backend(settings.resources.device, source.home, 0)
+        ).running() as fit:
+            fit.reserve_layer()
+            fit.survey_rows()
+            dtype = table.output_dtype if settings.dtype == "auto" else settings.dtype
+            layer = fit.draw_layer(fit.fit_features(), dtype)
+        return self._keep(FittedLayer(schema, layer, fit.backend.name))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""

@@ -17,8 +17,9 @@ from gpuelm.data.tally import union
 from gpuelm.estimators.base import LayerEstimator, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.hidden.layer import Layer
-from gpuelm.training.calibration import log_probabilities
 from gpuelm.training.state import Fitted, Model
+
+Finish = Callable[[Backend, Array], Array]
 
 
 def _in_memory(values: Any) -> Any:
@@ -66,19 +67,15 @@ class Predictor(LayerEstimator):
             )
         return y, predicted, weight
 
-    def _outputs(self, table: Table, finish: Callable[[np.ndarray], np.ndarray] | None) -> Any:
-        """``finish(H @ coef.T + intercept)``, or without `finish` a regressor's predictions."""
-        model, shape = self._model(), self._state.schema.coding.shape
+    def _outputs(self, table: Table, finish: Finish, labels: np.ndarray | None = None) -> Any:
+        """``finish(backend, H @ coef.T + intercept)``, batch by batch on the device."""
+        model = self._model()
 
         def prepare(backend: Backend) -> Callable[[Any], Array]:
-            predict = partial(model.layer.on(backend).predict, readout=model.readout(backend))
-            if finish is not None:
-                return predict
-            return lambda X: backend.cast(
-                predict(X) if shape else predict(X)[:, 0], table.output_dtype
-            )
+            features, weights = model.layer.on(backend), model.output_weights(backend)
+            return lambda X: finish(backend, features.predict(X, weights))
 
-        return self._map(table, model.layer, model.device, prepare, len(model.coef), finish)
+        return self._map(table, model.layer, model.device, prepare, len(model.coef), labels)
 
 
 class Regressor(RegressorMixin, Predictor):
@@ -99,8 +96,15 @@ class Regressor(RegressorMixin, Predictor):
 
     def predict(self, X: Any) -> Any:
         """Predict targets: (n_samples,) or (n_samples, K), as y was."""
-        lazy = self._lazily("predict", X)
-        return self._outputs(self._check_columns(X), None) if lazy is None else lazy
+        if (lazy := self._lazily("predict", X)) is not None:
+            return lazy
+        table, columns = (
+            self._check_columns(X),
+            slice(None) if self._state.schema.coding.shape else 0,
+        )
+        return self._outputs(
+            table, lambda backend, Y: backend.cast(Y[:, columns], table.output_dtype)
+        )
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Return ``(lower, upper)``, which hold about a share `coverage` of new targets.
@@ -126,10 +130,10 @@ class Regressor(RegressorMixin, Predictor):
         table, state = self._check_columns(X), self._state
         intervals, shape = state.uncertainty, (-1, *state.schema.coding.shape, 2)
 
-        def finish(outputs: np.ndarray) -> np.ndarray:
-            half = intervals.half_widths(outputs, coverage)
-            bounds = np.stack([outputs - half, outputs + half], axis=-1)
-            return bounds.reshape(shape).astype(table.output_dtype, copy=False)
+        def finish(backend: Backend, outputs: Array) -> Array:
+            half = intervals.half_widths(backend, outputs, coverage)
+            bounds = backend.xp.stack([outputs - half, outputs + half], axis=-1)
+            return backend.cast(backend.xp.reshape(bounds, shape), table.output_dtype)
 
         return self._outputs(table, finish)
 
@@ -157,21 +161,14 @@ class Classifier(ClassifierMixin, Predictor):
     def intercept_(self) -> np.ndarray:
         return read_only(self._model().intercept)
 
-    def _choices(self, outputs: np.ndarray) -> np.ndarray:
-        """The position of each row's class."""
-        if len(self.classes_) == 2:
-            return (outputs[:, 0] > 0).astype(np.intp)
-        return outputs.argmax(axis=1)
-
     def predict(self, X: Any) -> Any:
         """Predict labels, or for multilabel targets an indicator matrix."""
         if (lazy := self._lazily("predict", X)) is not None:
             return lazy
         self = self._snapshot()
         table, coding = self._check_columns(X), self._state.schema.coding
-        if coding.kind == "multilabel":
-            return self._outputs(table, lambda outputs: (outputs > 0).astype(np.int64))
-        return self._outputs(table, lambda outputs: coding.labels[self._choices(outputs)])
+        labels = coding.labels if coding.kind == "classes" else None
+        return self._outputs(table, lambda backend, Y: coding.decide(Y, backend), labels)
 
     def decision_function(self, X: Any) -> Any:
         """Return calibrated logits: (n_samples,) for two classes, otherwise (n_samples, K)."""
@@ -193,26 +190,8 @@ class Classifier(ClassifierMixin, Predictor):
             return lazy
         self = self._snapshot()
         table, state = self._check_columns(X), self._state
-        exclusive, calibration = state.schema.coding.kind == "classes", state.uncertainty
-        binary = exclusive and len(self.classes_) == 2
-
-        def finish(outputs: np.ndarray) -> np.ndarray:
-            scores = calibration.logits(outputs)
-            if form == "logits" and binary:
-                return scores[:, 0].astype(table.output_dtype)
-            if form != "logits":
-                scores = np.column_stack([np.zeros(len(scores)), scores]) if binary else scores
-                scores = log_probabilities(scores, exclusive)
-            scores = (np.exp(scores) if form == "probabilities" else scores).astype(
-                table.output_dtype
-            )
-            if exclusive:  # where rounding has made a tie, the predicted class wins it
-                choices = self._choices(outputs)
-                tied = np.flatnonzero(scores.argmax(axis=1) != choices)
-                scores[tied, choices[tied]] = np.nextafter(scores[tied].max(axis=1), np.inf)
-            return scores
-
-        return self._outputs(table, finish)
+        link = partial(state.uncertainty.scores, state.schema.coding, form, table.output_dtype)
+        return self._outputs(table, link)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. A multilabel row counts only if all its labels are right."""

@@ -14,9 +14,8 @@ from gpuelm.files.growth import read_growth, write_growth
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
 from gpuelm.files.values import read_value, write_value
-from gpuelm.training.growth.state import Grown
 from gpuelm.training.settings import read_resources
-from gpuelm.training.state import Fitted, FittedLayer
+from gpuelm.training.state import Fitted, FittedLayer, Grown
 from gpuelm.training.streams.stream import Stream
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")

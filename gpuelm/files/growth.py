@@ -4,8 +4,7 @@ import numpy as np
 
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record
-from gpuelm.training.growth.state import Grown
-from gpuelm.training.state import Fitted
+from gpuelm.training.state import Fitted, Grown
 
 
 def write_growth(grown: Grown) -> Document:

@@ -148,7 +148,7 @@ def _hidden(graph: _Graph, layer: Layer) -> str:
 
 def _outputs(graph: _Graph, model: Model) -> str:
     """``H @ coef.T + intercept`` in float64, (N, K)."""
-    (groups, links), readout = _features(graph, model.layer), model.readout(CPU)
+    (groups, links), readout = _features(graph, model.layer), model.output_weights(CPU)
     total: Any = readout.intercept
     for H, coef in zip(groups, readout.groups, strict=True):
         part = graph.cast(graph("Gemm", H, coef, transB=1), model.layer.dtype, "float64")

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from gpuelm.data.dataset import Schema
 from gpuelm.data.sample import Sample
+from gpuelm.data.targets import Coding
 from gpuelm.files.container import is_storable
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record
@@ -20,12 +21,12 @@ def _numbers(array: np.ndarray) -> np.ndarray:
     return array if is_storable(array) else array.astype(np.float64)
 
 
-def _write_rows(X: Any, y: Any, weight: np.ndarray, schema: Schema) -> Document:
+def _write_rows(X: Any, y: Any, weight: np.ndarray, coding: Coding) -> Document:
     if scipy.sparse.issparse(X):
         X = {"data": _numbers(X.data), "indices": X.indices, "indptr": X.indptr}
     else:
         X = _numbers(X)
-    y = schema.coding.codes(y) if schema.coding.kind == "classes" else _numbers(y)
+    y = y.astype(np.int64) if coding.kind == "classes" else _numbers(y)
     return {"X": X, "y": y, "weight": _numbers(weight)}
 
 
@@ -43,7 +44,7 @@ def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarra
     codes = rows.array("y", len(weight), kinds="i", at_least=0)
     if codes.max() >= len(coding.labels):
         rows.refuse("y", "refers to a class that does not exist")
-    return X, coding.labels[codes], weight
+    return X, codes, weight
 
 
 def _read_sparse(matrix: Record, n_rows: int, n_features: int) -> Any:
@@ -60,17 +61,21 @@ def _read_sparse(matrix: Record, n_rows: int, n_features: int) -> Any:
 
 
 def write_batch(chunk: Chunk, schema: Schema) -> Document:
-    return _write_rows(chunk.X, chunk.y, chunk.weight, schema) | {"decay": float(chunk.decay)}
+    y = schema.coding.codes(chunk.y) if schema.coding.kind == "classes" else chunk.y
+    return _write_rows(chunk.X, y, chunk.weight, schema.coding) | {"decay": float(chunk.decay)}
 
 
 def read_batch(batch: Record, schema: Schema) -> Chunk:
     if (decay := batch.number("decay")) > 1:
         batch.refuse("decay", "must be at most 1")
-    return Chunk(*_read_rows(batch, schema), decay)
+    X, y, weight = _read_rows(batch, schema)
+    return Chunk(
+        X, schema.coding.labels[y] if schema.coding.kind == "classes" else y, weight, decay
+    )
 
 
-def write_sample(sample: Sample, schema: Schema) -> Document:
-    return _write_rows(sample.X, sample.y, sample.weight, schema) | {
+def write_sample(sample: Sample) -> Document:
+    return _write_rows(sample.X, sample.y, sample.weight, sample.coding) | {
         "positions": sample.numbers,
         "priority": sample.priority,
         "threshold": float(sample.threshold),
@@ -86,5 +91,7 @@ def read_sample(statistics: Record, schema: Schema) -> Sample:
         weight,
         sample.array("positions", len(weight), kinds="i", at_least=0),
         sample.array("priority", len(weight), at_least=0),
-        sample.number("threshold"),
+        np.float64(sample.number("threshold")),
+        schema.coding,
+        bool((weight != 1).any()),
     )

@@ -19,7 +19,7 @@ from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.centering import Centering
 from gpuelm.training.settings import Settings, read_settings
 from gpuelm.training.state import Fitted
-from gpuelm.training.streams.stream import Checkpoint, Stream
+from gpuelm.training.streams.stream import Accumulating, Buffering, Checkpoint, Stream
 from gpuelm.training.streams.totals import Totals
 
 _PARAMETERS = (
@@ -36,19 +36,19 @@ def write_stream(stream: Stream) -> Document:
     if stream.settings.options.alpha is None:
         alpha, curve = checkpoint.selection
         selection = {"alpha": float(alpha), "curve": write_curve(curve)}
-    content, later = checkpoint.content, stream.totals
+    content, later = checkpoint.content, stream.before_pending
     return {
         "settings": _write_settings(stream.settings),
         "frame": _write_centering(checkpoint.totals),
         "checkpoint": {
             "settings": _write_settings(checkpoint.settings),
             "rows": None if isinstance(content, Totals) else write_batch(content, schema),
-            "statistics": _write_statistics(checkpoint.totals, stream),
+            "statistics": _write_statistics(checkpoint.totals),
             "selection": selection,
         },
         "statistics": None
-        if later is None or later is content
-        else _write_statistics(later, stream),
+        if later is content or not isinstance(later, Totals)
+        else _write_statistics(later),
         "pending": [write_batch(chunk, schema) for chunk in stream.pending],
     }
 
@@ -57,22 +57,18 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     stream = root.child("stream", "settings frame checkpoint statistics pending")
     schema, centering = fitted.schema, _read_centering(stream, fitted)
     checkpoint = _read_checkpoint(stream, fitted, centering, device)
-    totals = checkpoint.content if isinstance(checkpoint.content, Totals) else None
-    if totals is None:
+    settings, totals = _read_settings(stream, fitted, centering, device), checkpoint.content
+    pending = tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS))
+    common = schema, settings, checkpoint, pending, fitted.model.device
+    memo = Memo({"model": fitted.model, "uncertainty": fitted.uncertainty})
+    if not isinstance(totals, Totals):
         stream.absent("statistics")
-    elif stream.has("statistics"):
+        return Buffering(*common, memo=memo)
+    if stream.has("statistics"):
         totals = _read_statistics(stream, fitted, centering)
         if totals.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
-    return Stream(
-        schema,
-        _read_settings(stream, fitted, centering, device),
-        checkpoint,
-        totals,
-        tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS)),
-        fitted.model.device,
-        Memo({"model": fitted.model, "uncertainty": fitted.uncertainty}),
-    )
+    return Accumulating(*common, totals, memo=memo)
 
 
 def _read_checkpoint(
@@ -168,7 +164,7 @@ def _read_centering(stream: Record, fitted: Fitted) -> Centering:
     )
 
 
-def _write_statistics(totals: Totals, stream: Stream) -> Document:
+def _write_statistics(totals: Totals) -> Document:
     columns, gram = totals.survey.columns, totals.gram
     return {
         "n_rows": int(columns.count),
@@ -178,7 +174,7 @@ def _write_statistics(totals: Totals, stream: Stream) -> Document:
         "mean": columns.mean,
         "std": columns.std,
         "largest_target": float(totals.survey.target_size),
-        "sample": write_sample(totals.survey.sample, stream.schema),
+        "sample": write_sample(totals.survey.sample),
     }
 
 
@@ -203,4 +199,4 @@ def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> To
         statistics.array("std", schema.n_features, at_least=0),
     )
     survey = Survey(columns, statistics.number("largest_target"), sample)
-    return Totals(layer, centering, schema.coding, gram, survey)
+    return Totals(layer, centering, gram, survey)

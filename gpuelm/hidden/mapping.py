@@ -28,13 +28,12 @@ def map_rows(
     flops_per_row: float,
     row_bytes: int,
     memory_limit: int | None,
-    finish: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Array, Backend]:
-    """Check X, run `compute` on `backend` and then `finish` on the host, and join the results.
+    """Check X, run `compute` on `backend`, and join the results.
 
     Returns them and the backend that holds them: the host, unless nothing has to leave the device.
     """
-    target = backend if finish is None and rows.home is backend else CPU
+    target = backend if rows.home is backend else CPU
 
     def load(X: Any) -> Any:
         with rows.home.active():
@@ -42,8 +41,7 @@ def map_rows(
         return bring(X, rows.home, backend)
 
     def unload(result: Array) -> Array:
-        result = move(result, backend, target)
-        return result if finish is None else finish(result)
+        return move(result, backend, target)
 
     n_rows = rows.n_rows
     workers = backend.workers(n_rows * flops_per_row)
@@ -52,12 +50,7 @@ def map_rows(
         return unload(compute(load(rows.X))), target
 
     first = unload(compute(load(rows.read(0, 1).X)))
-    shape = (n_rows, *first.shape[1:])
-    out = (
-        np.empty(shape, first.dtype)
-        if target is CPU
-        else target.empty(shape, target.dtype_of(first))
-    )
+    out = target.xp.empty((n_rows, *first.shape[1:]), dtype=first.dtype, device=target.device)
 
     def task(start: int, stop: int) -> None:
         waiting = None

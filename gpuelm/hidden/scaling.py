@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gpuelm.backend.cpu import CPU
 from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.sample import Sample
 from gpuelm.data.survey import Survey
 from gpuelm.hidden.stages import Stage
 from gpuelm.linalg.rounding import power_of_two
@@ -18,6 +20,7 @@ SOFT_LIMIT = 3.0
 HARD_LIMIT = 1e15
 _NORMAL_IQR = 1.349
 _TAIL = 0.01
+_COLUMNS_AT_A_TIME = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,22 +77,18 @@ def unscaled(center: np.ndarray, spread: float) -> Scaler:
     return Scaler(None, center, np.full(len(center), power_of_two(spread)))
 
 
-def _quantiles(X: Any) -> np.ndarray:
+def _quantiles(sample: Sample) -> np.ndarray:
     """Each column's low tail, quartiles and high tail: (5, n_features)."""
-    n_rows, columns = X.shape[0], np.arange(X.shape[1])
-    result = np.zeros((5, len(columns)))
-    if scipy.sparse.issparse(X):  # in columns with fewer entries, all five are 0
-        columns = columns[np.bincount(X.indices, minlength=len(columns)) >= _TAIL * (n_rows - 1)]
-        X = X.tocsc()
-    position = np.array([_TAIL, 0.25, 0.5, 0.75, 1 - _TAIL]) * (n_rows - 1)
-    below, above = np.floor(position).astype(int), np.ceil(position).astype(int)
-    for start in range(0, len(columns), 128):
-        chosen = columns[start : start + 128]
-        part = X[:, chosen].toarray() if scipy.sparse.issparse(X) else X[:, chosen]
-        ordered = np.array(part.T, np.float64, order="C")
-        ordered.sort(axis=1)
-        low, high = ordered[:, below], ordered[:, above]
-        result[:, chosen] = (low + (position - below) * (high - low)).T
+    X, levels, home = sample.X, [_TAIL, 0.25, 0.5, 0.75, 1 - _TAIL], sample.home
+    starts = range(0, X.shape[1], _COLUMNS_AT_A_TIME)
+    if not scipy.sparse.issparse(X):
+        with home.active():
+            parts = (X[:, j : min(j + _COLUMNS_AT_A_TIME, X.shape[1])] for j in starts)
+            return home.to_host(home.xp.concat([home.quantiles(p, levels) for p in parts], axis=1))
+    X, result = X.tocsc(), np.zeros((5, X.shape[1]))
+    used = np.flatnonzero(np.diff(X.indptr) >= _TAIL * (X.shape[0] - 1))  # in the others all are 0
+    for chosen in np.array_split(used, 1 + len(used) // _COLUMNS_AT_A_TIME):
+        result[:, chosen] = CPU.quantiles(X[:, chosen].toarray(), levels)
     return result
 
 
@@ -113,7 +112,7 @@ def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
     elif kind == "minmax":
         center, scale = columns.minimum + span / 2, span / 2
     else:
-        low, first, center, third, high = _quantiles(survey.sample.X)
+        low, first, center, third, high = _quantiles(survey.sample)
         # One wild value inflates the standard deviation, but not the range between the tails.
         spread = np.where(high > low, np.minimum(columns.std, high - low), columns.std)
         quartiles = (third - first) / _NORMAL_IQR

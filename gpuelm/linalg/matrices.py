@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import HOST, Home, is_foreign, locate, move
+from gpuelm.backend.devices import HOST, REAL, Home, is_foreign, locate, move
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
@@ -26,7 +26,7 @@ _COLUMNS_AT_A_TIME = 64
 def real_array(array: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, Home]:
     """Check that an argument is a real array with one of these numbers of dimensions."""
     array, home = locate(array) if is_foreign(array) else (np.asarray(array), HOST)
-    if not home.backend.xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
+    if not home.backend.xp.isdtype(array.dtype, REAL):
         raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     if array.ndim not in dimensions:
         wanted = " or ".join(map(str, dimensions))

@@ -29,9 +29,15 @@ def read_bytes(memory_limit: int | None) -> int:
 
 
 def survey_rows(home: Backend, row_bytes: int, most_read: int) -> int:
-    """Rows to take statistics of at a time. Each has a number, a weight and their temporaries."""
+    """Rows to take statistics of at a time."""
     size = min(most_read, _HOST_SURVEY_BYTES) if home is CPU else home.block_bytes // 4
     return max(16, size // (row_bytes + 4 * FLOAT64))
+
+
+def scalar_rows(home: Backend, most_read: int, y_shape: tuple[int, ...]) -> int:
+    """Rows at a time for a pass over targets and weights alone, with seven temporaries."""
+    size = most_read if home is CPU else home.block_bytes
+    return max(1, size // (8 * FLOAT64 * max(1, sum(y_shape))))
 
 
 def prediction_rows(backend: Backend, row_bytes: int, workers: int, limit: int | None) -> int:

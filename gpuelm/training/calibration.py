@@ -4,19 +4,21 @@ The map is piecewise linear, strictly increasing, shared by all classes, and kee
 changes no decision of the least-squares model, only the confidence in it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax
 
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.targets import Coding
 from gpuelm.linalg.problem import HeldOut
 
 _KNOTS = np.array([-1.0, -0.8, -0.5, 0.0, 0.5, 0.8, 1.0])
 # The prior, on the logarithms of the slopes: near their neighbours', and loosely near that of 3.
 _SMOOTHNESS, _USUAL_SLOPE, _PULL = 2.0, 3.0, 0.02
-_NEWTON_STEPS = 50
+_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,79 +28,115 @@ class Calibration:
     knots: np.ndarray
     slopes: np.ndarray
 
-    def logits(self, outputs: np.ndarray) -> np.ndarray:
-        total = np.zeros_like(outputs)
-        for slope, piece in zip(self.slopes, _pieces(outputs, self.knots), strict=True):
+    def logits(self, outputs: Array, xp: Any) -> Array:
+        total = xp.zeros_like(outputs)
+        for slope, piece in zip(
+            self.slopes.tolist(), _pieces(outputs, self.knots, xp), strict=True
+        ):
             piece *= slope
             total += piece
         return total
 
+    def scores(
+        self, coding: Coding, form: str, dtype: str, backend: Backend, outputs: Array
+    ) -> Array:
+        """A classifier's "logits", "probabilities" or their "logarithms", in `dtype`."""
+        xp, scores = backend.xp, self.logits(outputs, backend.xp)
+        if coding.kind == "classes" and len(coding.labels) == 2:
+            if form == "logits":
+                return backend.cast(scores[:, 0], dtype)
+            scores = xp.concat([xp.zeros_like(scores), scores], axis=1)
+        if form != "logits" and coding.kind == "classes":
+            scores -= xp.max(scores, axis=1, keepdims=True)
+            scores -= xp.log(xp.sum(xp.exp(scores), axis=1, keepdims=True))
+        elif form != "logits":
+            scores = -xp.logaddexp(xp.zeros_like(scores), -scores)
+        scores = backend.cast(xp.exp(scores) if form == "probabilities" else scores, dtype)
+        if coding.kind != "classes":
+            return scores
+        # Where rounding has made a tie, the predicted class wins it.
+        chosen, first = (
+            coding.decide(outputs, backend)[:, None],
+            xp.argmax(scores, axis=1, keepdims=True),
+        )
+        top = xp.take_along_axis(scores, first, axis=1)
+        wins = backend.arange(0, scores.shape[1]) == xp.where(first == chosen, -1, chosen)
+        return xp.where(wins, xp.nextafter(top, xp.full_like(top, np.inf)), scores)
 
-def _pieces(outputs: np.ndarray, knots: np.ndarray) -> Iterator[np.ndarray]:
+
+def _pieces(outputs: Array, knots: np.ndarray, xp: Any) -> Iterator[Array]:
     """How much of the way from 0 to each output lies between each pair of knots."""
     for low, high in pairwise([-np.inf, *knots.tolist(), np.inf]):
-        piece = outputs.clip(low, high)
-        piece -= min(max(0, low), high)
+        piece = xp.clip(outputs, low, high)
+        piece -= min(max(0.0, low), high)
         yield piece
 
 
-def log_probabilities(logits: np.ndarray, exclusive: bool) -> np.ndarray:
-    """Of each class if one of them holds, and otherwise of each label."""
-    return log_softmax(logits, axis=1) if exclusive else log_expit(logits)
+def _log_loss(held_out: HeldOut, exclusive: bool) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """The function from slopes to the loss, its gradient and its Hessian, in one transfer."""
+    backend, xp, n_outputs = held_out.backend, held_out.backend.xp, held_out.outputs.shape[1]
+    weight = held_out.weight / xp.max(held_out.weight)
+    weight *= xp.sum(weight) / xp.sum(weight**2)  # sums to the effective number of rows
+    # As if one more row had gone each way, so that a perfect record does not mean certainty.
+    doubt = 2 / (xp.sum(weight) + 2)
+    truth = backend.cast(held_out.targets.T > 0, "float64") * (1 - doubt)
+    truth += doubt / (n_outputs if exclusive else 2)
+    pieces = xp.stack([*_pieces(backend.contiguous(held_out.outputs.T), _KNOTS, xp)])
+
+    def flat(array: Array) -> Array:
+        return xp.reshape(array, (pieces.shape[0], -1))
+
+    observed = flat(pieces) @ xp.reshape(truth * weight, (-1,))
+
+    def evaluate(host_slopes: np.ndarray) -> list[np.ndarray]:
+        slopes = backend.upload(host_slopes)
+        logits = xp.reshape(slopes @ flat(pieces), truth.shape)
+        if exclusive:
+            top = xp.max(logits, axis=0, keepdims=True)
+            odds = xp.exp(xp.maximum(logits - top, -300.0))
+            total = xp.sum(odds, axis=0, keepdims=True)
+            normaliser, probabilities = top + xp.log(total), odds / total
+        else:
+            normaliser = xp.logaddexp(xp.zeros_like(logits), logits)
+            probabilities = xp.exp(logits - normaliser)
+        expected = pieces * probabilities
+        means = xp.sum(expected, axis=1, keepdims=True) if exclusive else expected
+        pulled = flat(expected * weight)
+        hessian = pulled @ flat(pieces).T - flat(means * weight) @ flat(means).T
+        value = xp.sum(normaliser * weight) - xp.sum(slopes * observed)
+        return backend.fetch(value, xp.sum(pulled, axis=1) - observed, hessian)
+
+    return evaluate
 
 
 def fit_calibration(held_out: HeldOut, multilabel: bool) -> Calibration:
-    """Minimise the weighted log loss of the out-of-sample outputs."""
+    """Minimise the weighted log loss of the out-of-sample outputs, plus the prior."""
     start = np.full(len(_KNOTS) + 1, np.log(_USUAL_SLOPE))
-    (n_rows, n_outputs), weight = held_out.outputs.shape, held_out.weight
-    if n_rows == 0:
+    if not len(held_out):
         return Calibration(_KNOTS, np.exp(start))
-    exclusive = n_outputs > 1 and not multilabel
-    weight = weight / weight.max()
-    weight = weight * (weight.sum() / (weight @ weight))  # sums to the effective number of rows
-    # As if one more row had gone each way, so that a perfect record does not mean certainty.
-    doubt = 1 / (weight.sum() + 2)
-    truth = (held_out.targets.T > 0) * (1 - 2 * doubt) + 2 * doubt / (n_outputs if exclusive else 2)
-    pieces = np.stack([*_pieces(np.ascontiguousarray(held_out.outputs.T), _KNOTS)])
-
+    log_loss = _log_loss(held_out, held_out.outputs.shape[1] > 1 and not multilabel)
     differences = np.diff(np.eye(len(start)), axis=0)
     prior = _SMOOTHNESS * differences.T @ differences + _PULL * np.eye(len(start))
-    flat = pieces.reshape(len(start), -1)
-    observed = flat @ (truth * weight).ravel()
 
-    def loss(log_slopes: np.ndarray) -> tuple[float, np.ndarray]:
+    def newton(log_slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        """The objective, and the step to subtract."""
         slopes, drift = np.exp(log_slopes), log_slopes - start
-        logits = (slopes @ flat).reshape(n_outputs, n_rows)
-        if exclusive:
-            top = logits.max(axis=0)
-            odds = np.exp((logits - top).clip(-300))
-            normaliser, probabilities = top + np.log(odds.sum(axis=0)), odds / odds.sum(axis=0)
-        else:
-            normaliser, probabilities = np.logaddexp(0, logits).sum(axis=0), expit(logits)
-        return weight @ normaliser - slopes @ observed + drift @ prior @ drift / 2, probabilities
+        value, gradient, hessian = log_loss(slopes)
+        gradient, hessian = slopes * gradient, hessian * np.outer(slopes, slopes) + prior
+        if np.linalg.eigvalsh(hessian + np.diag(gradient))[0] > _PULL / 2:
+            hessian += np.diag(gradient)  # the logarithm's own curvature, where it does no harm
+        step = np.linalg.solve(hessian, gradient + prior @ drift)
+        return value + drift @ prior @ drift / 2, step / max(1.0, np.abs(step).max())
 
     # Newton's method, unlike a quasi-Newton one, ends within rounding of the minimum.
     # So devices, batch sizes and clusters that agree on the outputs agree on the logits.
-    log_slopes = start
-    value, probabilities = loss(log_slopes)
+    log_slopes, (value, step) = start, newton(start)
     for _ in range(_NEWTON_STEPS):
-        slopes, expected = np.exp(log_slopes), pieces * probabilities
-        pulled = (expected * weight).reshape(flat.shape)
-        means = expected.sum(axis=1) if exclusive else expected.reshape(flat.shape)
-        curvature = (
-            pulled @ flat.T
-            - (means.reshape(len(start), -1, n_rows) * weight).reshape(means.shape) @ means.T
-        )
-        gradient = slopes * (pulled.sum(axis=1) - observed)
-        hessian = curvature * np.outer(slopes, slopes) + prior
-        if np.linalg.eigvalsh(hessian + np.diag(gradient))[0] > _PULL / 2:
-            hessian += np.diag(gradient)  # the logarithm's own curvature, where it does no harm
-        step = np.linalg.solve(hessian, gradient + prior @ (log_slopes - start))
-        size = np.abs(step).max()
-        step /= max(1.0, size)
-        while (trial := loss(log_slopes - step))[0] > value and np.abs(step).max() > 1e-5:
-            step /= 2
-        log_slopes, (value, probabilities) = log_slopes - step, trial
-        if size < 1e-5:
+        if np.abs(step).max() < 1e-5:
             break
-    return Calibration(_KNOTS, np.exp(log_slopes))
+        trial = newton(log_slopes - step)
+        if trial[0] > value:
+            step = step / 2
+        else:
+            log_slopes, (value, step) = log_slopes - step, trial
+    return Calibration(_KNOTS, np.exp(log_slopes - step))

@@ -1,13 +1,13 @@
 """Between the user's units and a solver's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.survey import Survey
-from gpuelm.data.targets import Coding
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.mapping import bring
 from gpuelm.linalg.problem import HeldOut, Solution
 from gpuelm.linalg.rounding import power_of_two
 
@@ -29,24 +29,30 @@ class Centering:
 
     @classmethod
     def of(
-        cls, layer: Layer, survey: Survey, coding: Coding, intercept: bool, balance: bool = True
+        cls, layer: Layer, survey: Survey, backend: Backend, intercept: bool, balance: bool = True
     ) -> "Centering":
         """With `balance`, outputs of unlike sizes get units of their own."""
-        sample = survey.sample
-        weight_unit = float(10.0 ** np.round(np.log10(sample.weight.max())))
-        assert sample.y is not None
-        target_unit: np.ndarray | float = power_of_two(survey.target_size)
-        if balance and (emphasis := coding.emphasis(sample.y)).max() > 1:
-            target_unit = target_unit / emphasis
-        if not intercept:
-            return cls(None, 0.0, target_unit, weight_unit)
-        with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
-            H = layer.on(CPU).transform(sample.X[:_SHIFT_ROWS])
-            shift = H.mean(axis=0, dtype=np.float64).astype(layer.dtype).astype(np.float64)
-        if coding.kind != "regression":
+        sample, xp, shift = survey.sample, backend.xp, None
+        with sample.home.active():
+            heaviest = float(sample.home.xp.max(sample.weight)) if sample.is_weighted else 1
+        weight_unit = float(10.0 ** np.round(np.log10(heaviest)))
+        if intercept:
+            with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
+                H = layer.on(backend).transform(
+                    bring(sample.head(_SHIFT_ROWS).X, sample.home, backend)
+                )
+                means = backend.cast(xp.mean(backend.cast(H, "float64"), axis=0), layer.dtype)
+            (shift,) = backend.fetch(means)
+        if sample.coding.kind != "regression":
             return cls(shift, 0.0, 1.0, weight_unit)
-        # The median of a constant target is that constant exactly.
-        return cls(shift, np.median(coding.encode(sample.y), axis=0), target_unit, weight_unit)
+        (centers, emphasis, _), unit = sample.targets, power_of_two(survey.target_size)
+        units = unit / emphasis if balance and emphasis.max() > 1 else unit
+        return cls(shift, centers if intercept else 0.0, units, weight_unit)
+
+    def targets_on(self, backend: Backend) -> tuple[Array, Array]:
+        """The targets' shift and unit."""
+        pair = self.target_shift, self.target_unit
+        return backend.xp.unstack(backend.upload(np.array(np.broadcast_arrays(*pair), float)))
 
     def ridge(self, alpha: float) -> float:
         """The user's alpha as a solver sees it. Past 1e30 it would only overflow."""
@@ -61,9 +67,9 @@ class Centering:
         return on_columns, coef[:, -1] + self.target_shift - on_columns @ self.shift
 
     def outputs(self, held_out: HeldOut) -> HeldOut:
-        *both, weight = held_out.backend.fetch(held_out.targets, held_out.outputs, held_out.weight)
-        targets, outputs = (values * self.target_unit + self.target_shift for values in both)
-        return HeldOut(CPU, targets, outputs, weight)
+        shift, unit = self.targets_on(held_out.backend)
+        targets, outputs = held_out.targets * unit + shift, held_out.outputs * unit + shift
+        return replace(held_out, targets=targets, outputs=outputs)
 
     def curve(self, solution: Solution) -> dict[str, np.ndarray] | None:
         if solution.curve is None:

@@ -1,32 +1,34 @@
 """Settling `init`, `gain` and `direct_links`: one small, bounded search on a sample of rows.
 
-Each candidate is a pilot model. The first half of the rows shapes its nodes, all rows fit its
-weights, and the leave-one-out errors of the second half judge it. So no judge's target has shaped
-a node. The search starts from a choice that is good on most data, and moves only for a gain that
-the paired errors show to be more than luck.
+Each candidate is a pilot model that is fitted to all of them. Nodes are drawn from the first half
+only, so the leave-one-out error of the second half is unbiased. The search starts from a choice
+that is good on most data, and moves only where the paired errors show a significant gain. The
+candidates of one decision are solved as a batch, and the host waits only for the outcome.
 """
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.portable import Array, Backend
+from gpuelm.data.sample import Sample
 from gpuelm.data.survey import Survey
-from gpuelm.data.targets import Coding
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.recipe import Recipe
-from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
+from gpuelm.hidden.sampler import Examples, NodeSampler
 from gpuelm.hidden.scaling import Scaler, varying_columns
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain
-from gpuelm.linalg.rounding import power_of_two
-from gpuelm.training.pilot import PILOT_NODES, find_sensitivity, fit_pilot
+from gpuelm.linalg.batch import solve_batch
+from gpuelm.linalg.selection import is_significant
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_NODES, pilot_size
+from gpuelm.training.pilot import find_sensitivity, pilot_blocks
 
-_SEARCH_ROWS, _FEWEST_ROWS = 3000, 20
-# With fewer rows a first model is mostly noise, and adaptive nodes have to prove themselves.
+# With fewer rows a pilot is mostly noise, and adaptive nodes have to prove themselves.
 _ROWS_TO_ADAPT = 1000
-_MOST_ENTRIES = 4_000_000
 _MOST_TARGETS = 32
 _GAINS = (0.25, 64.0)
 # How many standard errors a candidate must gain. Links can do great harm far from the data.
@@ -41,72 +43,69 @@ class _Choice:
     direct_links: bool
 
 
-def _examples(scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int) -> Examples:
-    n_features = len(scaler.center)
-    fitting = memory // (64 * (n_features + coding.n_outputs + PILOT_NODES))
-    liked = min(_SEARCH_ROWS, max(200, _MOST_ENTRIES // n_features))
-    sample = survey.sample.head(max(_FEWEST_ROWS // 2, min(liked, fitting)))
-    Y = None
+def _examples(scaler: Scaler, survey: Survey, sample: Sample, seed: int) -> Examples:
+    backend, xp, Y = sample.home, sample.home.xp, None
     if sample.y is not None:
-        Y = coding.encode(sample.y)
-        Y = (Y - np.median(Y, axis=0)) * coding.emphasis(sample.y)
-        Y /= power_of_two(np.abs(Y).max())
+        centers, emphasis = map(backend.upload, survey.sample.targets[:2])
+        Y = (sample.coding.encode(sample.y, backend) - centers) * emphasis
+        Y /= backend.nonzero_or_one(xp.max(xp.abs(Y)))
         if Y.shape[1] > _MOST_TARGETS:  # a random projection keeps squared errors in proportion
-            Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], _MOST_TARGETS))
-    weight = sample.represented_weight / sample.represented_weight.max()
-    Z = Chain(scaler.stages, CPU)(sample.X)[0]
-    return Examples(CPU, Z, Y, np.maximum(weight, 1e-12), varying_columns(survey))
+            rng = np.random.default_rng([seed, 3])
+            Y = Y @ backend.upload(rng.standard_normal((Y.shape[1], _MOST_TARGETS)))
+    weight = xp.maximum(sample.represented_weight / xp.max(sample.represented_weight), 1e-12)
+    Z, varying = Chain(scaler.stages, backend)(sample.X)[0], varying_columns(survey)
+    return Examples(backend, Z, Y, weight, backend.upload(varying, "float64"))
 
 
+@dataclass(eq=False)
 class _Search:
-    def __init__(
-        self,
-        spec: LayerSpec,
-        scaler: Scaler,
-        examples: Examples,
-        links: np.ndarray,
-        n_nodes: int,
-        boost: float,
-        seed: int,
-    ) -> None:
-        self._boost = boost
-        self._spec = replace(spec, n_hidden=min(spec.n_hidden, n_nodes))
-        self._scaler, self._examples, self._links, self._seed = scaler, examples, links, seed
-        self._half = len(examples) // 2
-        self._shapers = examples.head(self._half)
-        self._sensitivity: Sensitivity | None = None
-        if spec.init in ("auto", "adaptive"):
-            self._sensitivity = find_sensitivity(self._shapers, scaler, n_nodes // 2, seed)
-        self._errors: dict[_Choice, np.ndarray] = {}
+    """The pilots have the nodes of `spec`, with each candidate's gain divided by `boost`."""
 
-    def _judge(self, choice: _Choice) -> np.ndarray:
-        """The weighted squared leave-one-out error of each judging row."""
-        sensitivity = self._sensitivity if choice.init == "adaptive" else None
-        sampler = NodeSampler(choice.init, self._scaler, self._shapers, sensitivity)
-        rng = np.random.default_rng(
-            [self._seed, 4]
-        )  # the same draws, so that only the rule differs
-        groups = [
-            draw_nodes(sampler, name, size, rng).with_gain(choice.gain / self._boost)
-            for name, size in self._spec.shares().items()
-        ]
-        links = self._links if choice.direct_links else None
-        outputs = fit_pilot(self._examples, groups, links, self._half).solution.held_out
-        if len(outputs.weight) < len(self._examples) - self._half:
-            return np.full(len(self._examples) - self._half, 1e30)
-        return outputs.weight * np.sum((outputs.targets - outputs.outputs) ** 2, axis=1)
+    spec: LayerSpec
+    scaler: Scaler
+    examples: Examples
+    links: Array | None
+    n_nodes: int
+    boost: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._first_half = self.examples.head(len(self.examples) // 2)
+        self._nodes: dict[str, list[Nodes]] = {}
+        self._errors: dict[_Choice, Array] = {}
+
+    def _draw(self, init: str) -> list[Nodes]:
+        """Every init gets the same random numbers, so that only the rule differs."""
+        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes // 2, self.seed)
+        shares = replace(self.spec, n_hidden=min(self.spec.n_hidden, self.n_nodes)).shares()
+        rng = np.random.default_rng([self.seed, 4])
+        return [draw_nodes(sampler, name, size, rng) for name, size in shares.items()]
+
+    def _fit(self, choices: list[_Choice]) -> None:
+        """Find the weighted squared leave-one-out errors of the second half, for each choice."""
+        examples, backend, xp = self.examples, self.examples.backend, self.examples.backend.xp
+        for has_links, alike in groupby(choices, lambda choice: choice.direct_links):
+            batch = list(alike)
+            layers = [
+                [n.with_gain(c.gain / self.boost) for n in self._nodes[c.init]] for c in batch
+            ]
+            blocks = pilot_blocks(examples, layers, self.links if has_links else None)
+            _, squares = solve_batch(
+                backend, blocks, examples.Y, examples.weight, len(self._first_half)
+            )
+            squares = xp.where(xp.any(xp.isnan(squares), axis=1, keepdims=True), 1e30, squares)
+            self._errors.update(zip(batch, xp.unstack(squares), strict=True))
 
     def best(self, current: _Choice, rivals: list[_Choice], evidence: float = _EVIDENCE) -> _Choice:
         """The rival of least error among those that clearly beat `current`, or else `current`."""
-        new = [choice for choice in (current, *rivals) if choice not in self._errors]
-
-        def task(start: int, stop: int) -> None:
-            self._errors.update({choice: self._judge(choice) for choice in new[start:stop]})
-
-        CPU.split(task, len(new), CPU.workers())
-        gains = {rival: self._errors[current] - self._errors[rival] for rival in rivals}
-        clear = [c for c, g in gains.items() if g.mean() > evidence * g.std() / np.sqrt(len(g))]
-        return max(clear, key=lambda choice: gains[choice].mean(), default=current)
+        backend, xp, choices = self.examples.backend, self.examples.backend.xp, [current, *rivals]
+        new = [choice for choice in choices if choice not in self._errors]
+        for init in {choice.init for choice in new} - set(self._nodes):
+            self._nodes[init] = self._draw(init)
+        backend.split(lambda start, stop: self._fit(new[start:stop]), len(new), backend.workers())
+        gains = self._errors[current] - xp.stack([self._errors[choice] for choice in choices])
+        clear = xp.where(is_significant(xp, gains, evidence)[:, 0], xp.mean(gains, axis=1), 0.0)
+        return choices[int(xp.argmax(clear))]
 
     def best_gain(self, choice: _Choice) -> _Choice:
         """Double or halve the gain for as long as that helps."""
@@ -118,75 +117,57 @@ class _Search:
             choice = better
 
 
-def _usual_gain(spec: LayerSpec) -> float:
-    if spec.init == "uniform":
-        return 1.0
-    return max(ACTIVATIONS[name].usual_gain for name in spec.activations)
+def _sampler(init: str, scaler: Scaler, examples: Examples, n_nodes: int, seed: int) -> NodeSampler:
+    sensitivity = find_sensitivity(examples, scaler, n_nodes, seed) if init == "adaptive" else None
+    return NodeSampler(init, scaler, examples, sensitivity)
 
 
-def _search(
-    spec: LayerSpec,
-    scaler: Scaler,
-    survey: Survey,
-    examples: Examples,
-    choice: _Choice,
-    n_nodes: int,
-    seed: int,
-) -> _Choice:
-    columns, links = survey.columns, np.empty((len(examples), 0))
+def choose_recipe(
+    spec: LayerSpec, scaler: Scaler, survey: Survey, backend: Backend, budget: Budget, seed: int
+) -> Recipe:
+    """Settle what `spec` leaves open. Stating the outcome as parameters gives the same nodes."""
+    if isinstance(spec.init, Nodes):
+        return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
+    columns, n_features = survey.columns, len(scaler.center)
+    n_rows, n_nodes = pilot_size(n_features, survey.sample.coding.n_outputs, budget)
+    sample = survey.sample.head(n_rows).on(backend)
+    examples = _examples(scaler, survey, sample, seed)
+    can_judge = (
+        sample.y is not None and len(examples) >= FEWEST_EXAMPLES and survey.sample.targets[2]
+    )
+    functions, is_uniform = [ACTIVATIONS[name] for name in spec.activations], spec.init == "uniform"
+    usual_init = "adaptive" if can_judge and columns.count >= _ROWS_TO_ADAPT else "normal"
+    usual_gain = 1.0 if is_uniform else max(function.usual_gain for function in functions)
+    init = usual_init if spec.init == "auto" else spec.init
+    choice = _Choice(init, spec.gain or usual_gain, bool(spec.direct_links))
+
     reach = np.maximum(columns.maximum - scaler.center, scaler.center - columns.minimum)
     open_links = (
         spec.direct_links is None
         and scaler.kind is not None
-        and len(reach) <= min(spec.n_hidden, PILOT_NODES) // 2
+        and n_features <= min(spec.n_hidden, PILOT_NODES) // 2
         and bool((reach / scaler.scale < _LARGEST_LINK).all())
     )
-    open_gain = spec.gain is None and spec.init != "uniform" and set(spec.activations) != {"relu"}
-    if not (open_gain or open_links or spec.init == "auto"):
-        return choice
-    if open_links or (choice.direct_links and len(reach) <= PILOT_NODES):
-        links = Chain((scaler,), CPU)(survey.sample.X[: len(examples)])[0]
-        links = links.clip(-_LARGEST_LINK, _LARGEST_LINK)
-    # A model with several times the pilots' nodes and rows resolves finer detail than they do.
-    larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
-    boost = 1.0 if spec.init == "uniform" or larger < 2 else 1.5 if larger < 3.5 else 2.0
-    search = _Search(spec, scaler, examples, links, n_nodes, boost, seed)
-    if open_gain:
-        choice = search.best_gain(replace(choice, gain=choice.gain * boost))
-    if spec.init == "auto":
-        others = [init for init in ("normal", "pairs", "adaptive") if init != choice.init]
-        choice = search.best(choice, [replace(choice, init=init) for init in others])
-    if open_links:
-        choice = search.best(choice, [replace(choice, direct_links=True)], _EVIDENCE_FOR_LINKS)
-    return choice
-
-
-def choose_recipe(
-    spec: LayerSpec, scaler: Scaler, survey: Survey, coding: Coding, seed: int, memory: int
-) -> Recipe:
-    """Return the rule to draw nodes by, and whether to add direct links.
-
-    Stating the outcome as parameters gives the same nodes as the search did.
-    """
-    links = bool(spec.direct_links)
-    if isinstance(spec.init, Nodes):
-        return Recipe(scaler, spec.init, spec.gain or 1.0, links)
-    examples = _examples(scaler, survey, coding, seed, memory)
-    n_nodes = int(np.clip(memory // (160 * len(scaler.center)), 4, PILOT_NODES))
-    judgeable = examples.Y is not None and len(examples) >= _FEWEST_ROWS and examples.Y.any()
-    usual = "adaptive" if judgeable and survey.columns.count >= _ROWS_TO_ADAPT else "normal"
-    init = usual if spec.init == "auto" else spec.init
-    choice = _Choice(init, spec.gain or _usual_gain(spec), links)
-    if judgeable:
-        # The pilots choose between rules, for which float32 is plenty.
-        rough = replace(examples, Z=examples.Z.astype(np.float32))
-        choice = _search(spec, scaler, survey, rough, choice, n_nodes, seed)
-    sensitivity = None
-    if choice.init == "adaptive":
-        sensitivity = find_sensitivity(examples, scaler, n_nodes, seed)
-    return Recipe(
-        scaler,
-        NodeSampler(choice.init, scaler, examples, sensitivity),
-        choice.gain,
-        choice.direct_links,
+    open_gain = (
+        spec.gain is None and not is_uniform and not all(f.is_homogeneous for f in functions)
     )
+    if can_judge and (open_gain or open_links or spec.init == "auto"):
+        links = None
+        if open_links or (choice.direct_links and n_features <= PILOT_NODES):
+            links = Chain((scaler,), backend)(sample.X)[0]
+            links = backend.xp.clip(links, -_LARGEST_LINK, _LARGEST_LINK)
+        # A model with several times the pilots' nodes and rows resolves finer detail than they do.
+        larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
+        boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
+        # The pilots choose between rules, for which float32 is plenty.
+        rough = replace(examples, Z=backend.cast(examples.Z, "float32"))
+        search = _Search(spec, scaler, rough, links, n_nodes, boost, seed)
+        if open_gain:
+            choice = search.best_gain(replace(choice, gain=choice.gain * boost))
+        if spec.init == "auto":
+            others = [init for init in ("normal", "pairs", "adaptive") if init != choice.init]
+            choice = search.best(choice, [replace(choice, init=init) for init in others])
+        if open_links:
+            choice = search.best(choice, [replace(choice, direct_links=True)], _EVIDENCE_FOR_LINKS)
+    sampler = _sampler(choice.init, scaler, examples, n_nodes, seed)
+    return Recipe(scaler, sampler, choice.gain, choice.direct_links)

@@ -1,143 +1,152 @@
-"""One whole fit: survey the rows, make the layer, solve, and calibrate."""
+"""The one fit sequence: survey the rows, fit the features, fit the readout, calibrate."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from typing import Any, Self
 
-from scipy.linalg import LinAlgWarning
-from sklearn.exceptions import ConvergenceWarning
+import scipy.sparse
 
 from gpuelm._progress import Progress
+from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Source
-from gpuelm.data.survey import survey
-from gpuelm.linalg.problem import Solution
+from gpuelm.data.source import Rows, Source
+from gpuelm.data.survey import Survey, survey
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.nodes import Nodes
+from gpuelm.hidden.recipe import Recipe
+from gpuelm.hidden.scaling import Scaler, fit_scaler
+from gpuelm.hidden.spec import check_width
+from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.rounding import PrecisionError
-from gpuelm.linalg.solvers import SOLVERS
-from gpuelm.planner.budget import Budget, MemoryLimitError
-from gpuelm.planner.costs import choose_solver, entry_cost, fit_flops
+from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import fit_flops
 from gpuelm.planner.memory import beside_layer
-from gpuelm.planner.rows import sample_rows
-from gpuelm.planner.shape import Options, Shape
+from gpuelm.planner.rows import is_worth_uploading, sample_rows
+from gpuelm.planner.shape import Shape
+from gpuelm.training.calibration import fit_calibration
 from gpuelm.training.centering import Centering
-from gpuelm.training.design import Design, problem_shape
-from gpuelm.training.plan import make_layer
+from gpuelm.training.design import Design
+from gpuelm.training.intervals import fit_intervals
+from gpuelm.training.readout import first_dtype, pick_solver, solve_soundly
+from gpuelm.training.search import choose_recipe
 from gpuelm.training.settings import Settings
-from gpuelm.training.state import Fitted, Model, fit_uncertainty
-
-# Below this many operations a fit takes a few hundredths of a second in float64.
-_WORTH_FLOAT32 = 5e9
+from gpuelm.training.state import Fitted, Model, Uncertainty
 
 
-def _first_dtype(settings: Settings, flops: float) -> str:
-    if settings.dtype != "auto":
-        return settings.dtype
-    unregularised = settings.options.alpha == 0 and settings.solver != "lanczos"
-    exact = settings.solver == "svd" or unregularised or settings.options.rank is None
-    return "float64" if exact or flops < _WORTH_FLOAT32 else "float32"
+class Fit:
+    """What the steps of one fit share. They belong inside ``running``.
 
+    ``run`` takes them in order, and ``fit_features`` and ``fit_readout`` may be called again.
+    Growth overrides those two. ``HiddenLayer`` stops after the features, and a stream spreads the
+    steps over its batches.
+    """
 
-def _pick_solver(
-    name: str, shape: Shape, options: Options, backend: Backend, budget: Budget, n_features: int
-) -> str:
-    """Resolve "auto", and refuse a solver that cannot do the job."""
-    if name == "auto":
-        name = choose_solver(shape, options, backend, budget, entry_cost(backend, n_features))
-    if name != "direct" and not shape.local:
-        raise ValueError(
-            f"solver={name!r} cannot work on a Dask collection. Use solver='direct' or 'auto'."
+    survey: Survey
+
+    def __init__(
+        self, source: Source, schema: Schema, settings: Settings, backend: Backend | None = None
+    ) -> None:
+        self.source, self.schema, self.settings = source, schema, settings
+        self.backend = backend or choose_backend(settings.resources.device, source.home, self.flops)
+        self.budget = Budget.of(settings.resources.memory_limit, self.backend)
+        self.progress = Progress(settings.verbose)
+
+    def run(self) -> Fitted:
+        with self.running():
+            self._upload_rows(self.reserve_memory())
+            self.survey_rows()
+            model, held_out = self.fit_readout(self.fit_features())
+            if self.backend is not CPU:
+                model.output_weights(self.backend)  # so that a prediction uploads nothing
+            return Fitted(self.schema, model, self.calibrate(held_out))
+
+    @property
+    def flops(self) -> float:
+        return fit_flops(self.source.n_rows, self.source.n_features, self.settings.layer.n_hidden)
+
+    def shape(self, dtype: str) -> Shape:
+        """The problem's size before the search, which may still add direct links."""
+        source, spec = self.source, self.settings.layer
+        n_columns = spec.n_hidden + bool(spec.direct_links) * source.n_features
+        sizes = source.n_rows, n_columns, source.coding.n_outputs
+        return Shape(*sizes, self.settings.intercept, dtype, source.local)
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        return self.backend.exclusive()
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        with self._on_device(), self.progress:
+            try:
+                yield self
+            except PrecisionError as error:
+                raise PrecisionError(f"{error} scaling='robust' scales the inputs.") from None
+
+    def reserve_layer(self) -> None:
+        self.budget = beside_layer(
+            self.budget, self.source.n_features, self.settings.layer.n_hidden
         )
-    budget.require(
-        SOLVERS[name].least_bytes(shape, options),
-        f"solver={name!r} with {shape.n_columns:,} hidden columns and {shape.n_rows:,} rows",
-        "Lower n_hidden",
-    )
-    return name
 
+    def reserve_memory(self) -> int:
+        """Refuse a job that cannot fit, before any work. Return the bytes that it wants."""
+        self.reserve_layer()
+        shape, settings = self.shape(first_dtype(self.settings, self.flops)), self.settings
+        return pick_solver(settings, shape, self.backend, self.budget, self.source.n_features)[1]
 
-def train(source: Source, schema: Schema, settings: Settings) -> Fitted:
-    spec, seed = settings.layer, settings.options.seed
-    flops = fit_flops(source.n_rows, source.n_features, spec.n_hidden)
-    backend = choose_backend(settings.resources.device, source.home, flops)
-    with backend.exclusive(), Progress(settings.verbose) as progress:
-        budget = Budget.of(settings.resources.memory_limit, backend)
-        budget = beside_layer(budget, source.n_features, spec.n_hidden)
-        shape = problem_shape(source, spec, settings.intercept, _first_dtype(settings, flops))
-        _pick_solver(settings.solver, shape, settings.options, backend, budget, source.n_features)
-        progress.stage("Drawing nodes")
-        surveyed = survey(source, seed, sample_rows(source.row_bytes, budget), schema.names)
-        layer = make_layer(spec, surveyed, source.coding, seed, budget.limit, shape.dtype)
+    def _upload_rows(self, reserved: int) -> None:
+        """Dense rows go to the device once, if they fit. Otherwise each pass sends them."""
+        rows = self.source
+        if (
+            self.backend in (CPU, rows.home)
+            or not isinstance(rows, Rows)
+            or scipy.sparse.issparse(rows.X)
+        ):
+            return
+        if is_worth_uploading(size := rows.n_rows * rows.row_bytes, self.budget.less(reserved)):
+            self.source, self.budget = rows.on(self.backend), self.budget.less(size)
 
-        def design_in(dtype: str) -> Design:
-            chosen = replace(layer, dtype=dtype)
-            centering = Centering.of(chosen, surveyed, source.coding, settings.intercept)
-            return Design(
-                source,
-                chosen,
-                centering,
-                surveyed.sample,
-                backend,
-                budget,
-                settings.resources,
-                progress,
-            )
+    def survey_rows(self, size: int | None = None) -> None:
+        self.progress.stage("Drawing nodes")
+        size = size or sample_rows(self.source.row_bytes, self.budget)
+        self.survey = survey(self.source, self.settings.options.seed, size, self.schema.names)
 
-        design, solver, solution = _solve_soundly(design_in, shape.dtype, settings)
+    def fit_features(self, scaler: Scaler | None = None) -> Recipe:
+        """Fit the scaling, unless it is given, and settle every open choice of the layer."""
+        spec, seed = self.settings.layer, self.settings.options.seed
+        if isinstance(spec.init, Nodes):
+            check_width(spec.init, self.source.n_features)
+        scaler = scaler or fit_scaler(spec.scaling, self.survey)
+        return choose_recipe(spec, scaler, self.survey, self.backend, self.budget, seed)
 
-    centering = design.centering
-    model = Model(
-        design.layer,
-        *centering.weights(solution.coef),
-        solver,
-        backend.name,
-        settings.options.alpha or solution.alpha * centering.weight_unit,
-        solution.rank,
-        solution.n_iter,
-        centering.curve(solution),
-    )
-    return Fitted(
-        schema, model, fit_uncertainty(centering.outputs(solution.held_out), schema.coding)
-    )
+    def draw_layer(self, recipe: Recipe, dtype: str) -> Layer:
+        return recipe.draw_layer(self.settings.layer.shares(), self.settings.options.seed, dtype)
 
-
-def _solve(design: Design, solver: str, options: Options) -> tuple[Design, str, Solution]:
-    shape, n_features = design.shape, design.source.n_features
-    solver = _pick_solver(solver, shape, options, design.backend, design.budget, n_features)
-    if options.alpha:
-        options = replace(options, alpha=design.centering.ridge(options.alpha))
-    return design, solver, SOLVERS[solver].solve(design, options)
-
-
-def _solve_soundly(
-    design_in: Callable[[str], Design], dtype: str, settings: Settings
-) -> tuple[Design, str, Solution]:
-    """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
-    may_widen = settings.dtype == "auto" and dtype == "float32"
-    try:
-        result = _solve(design_in(dtype), settings.solver, settings.options)
-    except PrecisionError:
-        if not may_widen:
-            raise
-        return _solve_soundly(design_in, "float64", settings)
-    _, solver, solution = result
-    if not solution.converged:
-        fallback = SOLVERS[solver].fallback
-        outcome = (
-            f"solver={fallback!r} finishes in float64" if fallback else "the best k so far is used"
+    def design(self, layer: Layer, centering: Centering | None = None) -> Design:
+        """The least-squares problem of a layer on these rows."""
+        settings, backend = self.settings, self.backend
+        centering = centering or Centering.of(layer, self.survey, backend, settings.intercept)
+        return Design(
+            self.source,
+            layer,
+            centering,
+            self.survey.sample,
+            backend,
+            self.budget,
+            settings.resources,
+            self.progress,
         )
-        warnings.warn(
-            f"solver={solver!r} did not converge in {solution.n_iter} passes, so {outcome}. Raise "
-            "max_iter, tol, alpha or memory_limit to avoid this.",
-            ConvergenceWarning,
-            stacklevel=4,
+
+    def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
+        """The model, and its out-of-sample outputs for the sample, in the user's units."""
+        layer = self.draw_layer(recipe, first_dtype(self.settings, self.flops))
+        return solve_soundly(
+            lambda dtype: self.design(replace(layer, dtype=dtype)), layer.dtype, self.settings
         )
-        return _solve(design_in("float64"), fallback, settings.options) if fallback else result
-    if may_widen and solution.coarse:
-        try:
-            return _solve_soundly(design_in, "float64", settings)
-        except MemoryLimitError as error:
-            message = f"float32 costs this fit some accuracy, but in float64 {error}"
-            warnings.warn(message, LinAlgWarning, stacklevel=4)
-    return result
+
+    def calibrate(self, held_out: HeldOut) -> Uncertainty:
+        if self.schema.coding.kind == "regression":
+            return fit_intervals(held_out)
+        return fit_calibration(held_out, self.schema.coding.kind == "multilabel")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from gpuelm._checks import check_choice, check_number
 from gpuelm.backend.devices import Resources, check_device
@@ -16,19 +16,19 @@ from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Options
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Settings:
     layer: LayerSpec
-    intercept: bool
-    solver: str
-    options: Options
     dtype: str
     resources: Resources
-    verbose: bool | str
+    intercept: bool = True
+    solver: str = "auto"
+    options: Options = Options()  # noqa: RUF009  (immutable)
+    verbose: bool | str = False
     resumable: bool = False
     forgetting: float = 1.0
 
-    def seeded(self, seed: int) -> "Settings":
+    def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
 
 
@@ -57,14 +57,6 @@ def read_resources(estimator: Any) -> Resources:
     return Resources(check_device(estimator.device), limit)
 
 
-def read_dtype(estimator: Any) -> str:
-    return check_choice("dtype", estimator.dtype, ("auto", "float32", "float64"))
-
-
-def read_verbose(estimator: Any) -> bool | str:
-    return check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
-
-
 def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
     if len(set(activations)) != 1:
         raise ValueError(
@@ -78,7 +70,7 @@ def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
     return given_nodes(activations[0], *(init[key] for key in keys))
 
 
-def read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
+def _read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
     names = estimator.activation
     names = names if isinstance(names, tuple | list) and names else (names,)
     activations = tuple(check_choice("activation", name, tuple(ACTIVATIONS)) for name in names)
@@ -98,8 +90,31 @@ def read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
     )
 
 
-def read_alpha(estimator: Any) -> float | None:
-    return _open(check_number("alpha", estimator.alpha, low=0, other=("auto",)))
+def read_count(estimator: Any, name: str, other: tuple[Any, ...] = ()) -> Any:
+    return check_number(name, getattr(estimator, name), low=1, integer=True, other=other)
+
+
+def read_flag(estimator: Any, name: str) -> bool:
+    return check_choice(name, getattr(estimator, name), (True, False))
+
+
+def read_layer_settings(estimator: Any, n_hidden: int) -> Settings:
+    """The parameters that every estimator has. The seed is left at 0."""
+    return Settings(
+        layer=_read_layer(estimator, n_hidden),
+        dtype=check_choice("dtype", estimator.dtype, ("auto", "float32", "float64")),
+        resources=read_resources(estimator),
+    )
+
+
+def read_predictor_settings(estimator: Any, n_hidden: int) -> Settings:
+    """Those, and the ones that every regressor and classifier has."""
+    return replace(
+        read_layer_settings(estimator, n_hidden),
+        intercept=read_flag(estimator, "fit_intercept"),
+        options=Options(_open(check_number("alpha", estimator.alpha, low=0, other=("auto",)))),
+        verbose=check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1)),
+    )
 
 
 def refuse_iteration_limits(options: Options, stream: str) -> None:
@@ -112,15 +127,16 @@ def refuse_iteration_limits(options: Options, stream: str) -> None:
 
 
 def read_settings(estimator: Any) -> Settings:
-    """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``. The seed is left at 0."""
+    """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``."""
+    settings = read_predictor_settings(estimator, read_count(estimator, "n_hidden"))
     solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
     options = Options(
-        read_alpha(estimator),
-        check_number("rank", estimator.rank, low=1, integer=True, other=("auto", "gcv", None)),
+        settings.options.alpha,
+        read_count(estimator, "rank", ("auto", "gcv", None)),
         check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,)),
-        check_number("max_iter", estimator.max_iter, low=1, integer=True, other=(None,)),
+        read_count(estimator, "max_iter", (None,)),
     )
-    resumable = check_choice("resumable", estimator.resumable, (False, True))
+    resumable = read_flag(estimator, "resumable")
     for name, is_set, solvers in (
         ("rank", options.rank != "auto", ("svd", "lanczos")),
         ("tol", options.tol is not None, ("auto", "lanczos", "sketch")),
@@ -136,14 +152,7 @@ def read_settings(estimator: Any) -> Settings:
         refuse_iteration_limits(options, "resumable=True")
     if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
         raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
-    return Settings(
-        read_layer(estimator, check_number("n_hidden", estimator.n_hidden, low=1, integer=True)),
-        check_choice("fit_intercept", estimator.fit_intercept, (True, False)),
-        solver,
-        options,
-        read_dtype(estimator),
-        read_resources(estimator),
-        read_verbose(estimator),
-        resumable,
-        check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True),
+    forgetting = check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True)
+    return replace(
+        settings, solver=solver, options=options, resumable=resumable, forgetting=forgetting
     )

@@ -8,11 +8,9 @@ import numpy as np
 from gpuelm._cache import Cache
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
-from gpuelm.data.targets import Coding
 from gpuelm.hidden.layer import Layer, OutputWeights
-from gpuelm.linalg.problem import HeldOut
-from gpuelm.training.calibration import Calibration, fit_calibration
-from gpuelm.training.intervals import Intervals, fit_intervals
+from gpuelm.training.calibration import Calibration
+from gpuelm.training.intervals import Intervals
 
 Uncertainty: TypeAlias = Calibration | Intervals
 
@@ -32,7 +30,7 @@ class Model:
     curve: dict[str, np.ndarray] | None = None
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
-    def readout(self, backend: Backend) -> OutputWeights:
+    def output_weights(self, backend: Backend) -> OutputWeights:
         return self.cache.get(
             backend, lambda: self.layer.on(backend).load(self.coef, self.intercept)
         )
@@ -46,13 +44,25 @@ class Fitted:
 
 
 @dataclass(frozen=True, eq=False)
+class Grown(Fitted):
+    """A grown model, its history, and what ``warm_start`` needs to go on.
+
+    The layer keeps its nodes by activation, so `order` (int64) gives the position in the layer of
+    the first node that was added, the second, and so on. `selection_penalties`, in the same order,
+    is what choosing each node among candidates adds to the logarithm of the squared leave-one-out
+    error. `seed`, below 2⁶², fixes the nodes of every place, and `next_place` is the first place
+    that is still to fill.
+    """
+
+    history: dict[str, np.ndarray]
+    order: np.ndarray
+    selection_penalties: np.ndarray
+    seed: int
+    next_place: int
+
+
+@dataclass(frozen=True, eq=False)
 class FittedLayer:
     schema: Schema
     layer: Layer
     device: str
-
-
-def fit_uncertainty(held_out: HeldOut, coding: Coding) -> Uncertainty:
-    if coding.kind == "regression":
-        return fit_intervals(held_out)
-    return fit_calibration(held_out, coding.kind == "multilabel")

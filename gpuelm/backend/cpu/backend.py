@@ -56,6 +56,9 @@ class CpuBackend(Backend):
         top = np.argpartition(-values, min(count, len(values) - 1))[:count]
         return top[np.argsort(-values[top], kind="stable")]
 
+    def bincount(self, codes: Array, weight: Array, n_bins: int) -> Array:
+        return np.bincount(codes, weight, n_bins)
+
     def interp(self, x: Array, knots: Array, values: Array) -> Array:
         return np.interp(x, knots, values)
 

@@ -1,33 +1,24 @@
 """A growing estimator's parameters, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpuelm._checks import check_choice, check_number
-from gpuelm.backend.devices import Resources
+from gpuelm._checks import check_number
 from gpuelm.data.dataset import Schema
 from gpuelm.hidden.sampler import INITS
-from gpuelm.hidden.spec import LayerSpec
-from gpuelm.training.growth.state import Grown
-from gpuelm.training.settings import (
-    read_alpha,
-    read_dtype,
-    read_layer,
-    read_resources,
-    read_verbose,
-)
+from gpuelm.training.settings import Settings, read_count, read_flag, read_predictor_settings
+from gpuelm.training.state import Grown
 
 #: What is left open is settled for a layer of this size, so that ``max_hidden`` has no say in it.
 PLANNED_NODES = 400
 
 
-@dataclass(frozen=True, eq=False)
-class GrowthSettings:
-    """An `alpha` or `n_candidates` of None is open. `target` is an accuracy if `classify`."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GrowthSettings(Settings):
+    """An `n_candidates` of None is open. `target` is an accuracy if `classify`."""
 
-    layer: LayerSpec
     max_hidden: int
     initial_hidden: int
     step: int
@@ -36,21 +27,13 @@ class GrowthSettings:
     target: float | None
     prune: bool
     warm_start: bool
-    intercept: bool
-    alpha: float | None
-    dtype: str
-    resources: Resources
-    verbose: bool | str
 
 
 def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
-    def count(name: str, other: tuple[str, ...] = ()) -> Any:
-        return check_number(name, getattr(estimator, name), low=1, integer=True, other=other)
-
-    def flag(name: str) -> bool:
-        return check_choice(name, getattr(estimator, name), (True, False))
-
-    max_hidden, initial_hidden = count("max_hidden"), count("initial_hidden")
+    max_hidden, initial_hidden = (
+        read_count(estimator, "max_hidden"),
+        read_count(estimator, "initial_hidden"),
+    )
     if initial_hidden > max_hidden:
         raise ValueError(
             f"initial_hidden={initial_hidden} is above max_hidden={max_hidden}. Lower the first, "
@@ -67,22 +50,20 @@ def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
         )
     else:
         target = check_number("target_rmse", estimator.target_rmse, low=0, other=(None,))
-    n_candidates, dtype = count("n_candidates", ("auto",)), read_dtype(estimator)
+    n_candidates, common = (
+        read_count(estimator, "n_candidates", ("auto",)),
+        read_predictor_settings(estimator, PLANNED_NODES),
+    )
     return GrowthSettings(
-        read_layer(estimator, PLANNED_NODES),
-        max_hidden,
-        initial_hidden,
-        count("step"),
-        None if n_candidates == "auto" else n_candidates,
-        classify,
-        target,
-        flag("prune"),
-        flag("warm_start"),
-        flag("fit_intercept"),
-        read_alpha(estimator),
-        "float64" if dtype == "auto" else dtype,
-        read_resources(estimator),
-        read_verbose(estimator),
+        **vars(replace(common, dtype="float64" if common.dtype == "auto" else common.dtype)),
+        max_hidden=max_hidden,
+        initial_hidden=initial_hidden,
+        step=read_count(estimator, "step"),
+        n_candidates=None if n_candidates == "auto" else n_candidates,
+        classify=classify,
+        target=target,
+        prune=read_flag(estimator, "prune"),
+        warm_start=read_flag(estimator, "warm_start"),
     )
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gpuelm.backend.cpu import CPU
+from gpuelm.backend.devices import move
 from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Rows, Source, stack
 from gpuelm.data.survey import check_finite
@@ -19,7 +21,7 @@ _LARGEST = 1e150
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Rows on the host with their final weights, and the factor by which they fade earlier ones."""
+    """Rows on the host with their labels, final weights, and the factor that fades earlier ones."""
 
     X: Any
     y: np.ndarray
@@ -39,9 +41,9 @@ class Chunk:
         batch, home = rows.read(0, rows.n_rows), rows.home
         with home.active():
             check_finite(batch.X, home, schema.names)
-            X = batch.X if scipy.sparse.issparse(batch.X) else home.to_host(batch.X)
-        y = np.array(batch.y)
-        weight = np.ones(len(y)) if batch.weight is None else np.array(batch.weight)
+        X, y, weight = (move(array, home, CPU) for array in (batch.X, batch.y, batch.weight))
+        y = schema.coding.labels[y] if schema.coding.kind == "classes" else np.array(y)
+        weight = np.ones(len(y)) if weight is None else np.array(weight)
         numbers = {"X": X.data if scipy.sparse.issparse(X) else X, "sample_weight": weight}
         if schema.coding.kind == "regression":
             numbers["y"] = y
@@ -52,7 +54,8 @@ class Chunk:
 
     def part(self, coding: Coding, n_before: int) -> Part:
         weight = None if (self.weight == 1).all() else self.weight
-        return Part(Rows(self.X, self.y, weight, coding, n_before=n_before), self.decay)
+        y = coding.codes(self.y) if coding.kind == "classes" else self.y
+        return Part(Rows(self.X, y, weight, coding, n_before=n_before), self.decay)
 
     def is_steady(self, coding: Coding) -> bool:
         """Whether both halves look alike, so that these rows can stand for those to come."""
@@ -87,9 +90,8 @@ def dwarfs(chunk: Chunk, earlier: Chunk | Totals, coding: Coding) -> bool:
             survey = rows.survey
             X = np.array([survey.columns.minimum, survey.columns.maximum])
             return np.array([abs(X).max(), survey.target_size, survey.sample.weight.max()])
-        return np.array(
-            [abs(rows.X).max(), abs(coding.encode(rows.y)).max(), rows.weight.max()], float
-        )
+        target_size = abs(coding.encode(rows.y)).max() if coding.kind == "regression" else 1
+        return np.array([abs(rows.X).max(), target_size, rows.weight.max()], float)
 
     return bool((sizes(chunk) > 1e6 * sizes(earlier)).any())
 

@@ -13,7 +13,7 @@ from gpuelm.data.inputs import is_dask
 from gpuelm.data.tally import distinct_labels, union
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
-from gpuelm.training.streams.stream import Stream, extend
+from gpuelm.training.streams.stream import Stream, Update, stream_backend
 
 
 class UnavailableError(AttributeError, ValueError):
@@ -123,4 +123,8 @@ def next_stream(
         return stream
     seed = draw_seed(estimator.random_state) if stream is None else stream.settings.options.seed
     warn = settings.resources.device != estimator._tried_device
-    return extend(stream, source, schema, settings.seeded(seed), warn=warn)
+    backend = stream_backend(settings, source.n_rows, source.home, warn)
+    update = Update(source, schema, settings.seeded(seed), backend)
+    if stream is None or stream.settings.resources != settings.resources:
+        update.require_memory()
+    return update.start() if stream is None else stream.add(update)

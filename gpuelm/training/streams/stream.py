@@ -6,37 +6,34 @@ They are worked out on first use from that checkpoint's rows alone, so reading n
 result. The output weights, probabilities and intervals always come from all the rows.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpuelm._cache import Cache, Memo
-from gpuelm._progress import SILENT, Progress
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Source
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
-from gpuelm.planner.budget import Budget
-from gpuelm.planner.costs import fit_flops
-from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
-from gpuelm.planner.rows import calibration_rows
-from gpuelm.training.design import Design, problem_shape
+from gpuelm.planner.memory import gram_solver_bytes, stream_bytes
+from gpuelm.planner.rows import buffered_rows, calibration_rows
+from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import Settings
-from gpuelm.training.state import Model, Uncertainty, fit_uncertainty
+from gpuelm.training.state import Model, Uncertainty
 from gpuelm.training.streams.buffer import Chunk, dwarfs, join
 from gpuelm.training.streams.totals import Part, Totals, absorb
 
-# The layer is fixed after this many rows if they look steady, and otherwise after the most.
-_ENOUGH_ROWS, _MOST_ROWS = 5000, 50_000
-_BUFFER_BYTES = 10**8
+# The layer is fixed after this many rows if they look steady, or else once the buffer is full.
+_ENOUGH_ROWS = 5000
 # Fewer rows than this wait, since adding them to the totals costs more than their products do.
 _ROWS_PER_UPDATE = 500
 _MOST_CHUNKS = 64
 
 
-def _backend(
+def stream_backend(
     settings: Settings, n_rows: int = 0, home: Backend = CPU, warn: bool = False
 ) -> Backend:
     n = settings.layer.n_hidden
@@ -56,11 +53,12 @@ class Checkpoint:
     def totals(self) -> Totals:
         if isinstance(self.content, Totals):
             return self.content
-        parts = [self.content.part(self.schema.coding, 0)]
-        backend = _backend(self.settings, self.content.n_rows)
-        return self.memo.get(
-            "totals", lambda: absorb(None, parts, self.schema, self.settings, backend)
+        parts, quiet = (
+            [self.content.part(self.schema.coding, 0)],
+            replace(self.settings, verbose=False),
         )
+        backend = stream_backend(quiet, self.content.n_rows)
+        return self.memo.get("totals", lambda: absorb(None, parts, self.schema, quiet, backend))
 
     @property
     def selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
@@ -68,32 +66,100 @@ class Checkpoint:
         return self.memo.get("selection", self._select)
 
     def _select(self) -> tuple[float, dict[str, np.ndarray] | None]:
-        totals, backend = self.totals, _backend(self.settings)
-        with backend.exclusive():
-            design = totals.design(self.settings, backend)
+        totals, backend = self.totals, stream_backend(self.settings)
+        with totals.resumed(self.schema, self.settings, backend) as (_, design):
             found = choose_ridge(design, backend.upload(totals.gram))
         return found.alpha * totals.centering.weight_unit, totals.centering.curve(found)
 
 
 @dataclass(frozen=True, eq=False)
-class Stream:
-    """`pending` holds the rows since `totals`, or since the checkpoint while that is None.
+class Update:
+    """One more batch, and the schema, settings and backend that are in force for it."""
 
-    `device` is where the last batch was worked on.
-    """
+    source: Source
+    schema: Schema
+    settings: Settings
+    backend: Backend
+
+    @property
+    def part(self) -> Part:
+        return Part(self.source, self.settings.forgetting**self.source.n_rows)
+
+    @property
+    def room(self) -> int:
+        """The most rows to buffer."""
+        return buffered_rows(self.source.row_bytes, self.settings.resources.memory_limit)
+
+    def chunk(self) -> Chunk:
+        return Chunk.copy_of(self.source, self.part.decay, self.schema)
+
+    def require_memory(self) -> None:
+        fit = Fit(self.source, self.schema, self.settings, self.backend)
+        fit.reserve_layer()
+        shape = fit.shape("float64")
+        fit.budget.require(
+            stream_bytes(shape.n_columns) + gram_solver_bytes(shape, self.settings.options),
+            f"Keeping the statistics of {shape.n_columns:,} hidden columns",
+            "Lower n_hidden",
+        )
+
+    def absorb(self, totals: Totals | None, chunks: tuple[Chunk, ...], *parts: Part) -> Totals:
+        """The totals with buffered rows and then these parts added."""
+        held = (
+            [join(chunks).part(self.schema.coding, totals.n_rows if totals else 0)]
+            if chunks
+            else []
+        )
+        verbose = self.source.n_rows >= _ENOUGH_ROWS and self.settings.verbose
+        settings = replace(self.settings, verbose=verbose)
+        return absorb(totals, [*held, *parts], self.schema, settings, self.backend)
+
+    def at_checkpoint(self, content: Totals | Chunk) -> "Stream":
+        common = (
+            self.schema,
+            self.settings,
+            Checkpoint(self.schema, self.settings, content),
+            (),
+            self.backend.name,
+        )
+        return Accumulating(*common, content) if isinstance(content, Totals) else Buffering(*common)
+
+    def settle(self, chunks: tuple[Chunk, ...]) -> "Stream":
+        """A checkpoint of all the rows so far, which fixes the layer if they can stand for more."""
+        rows = join(chunks)
+        is_enough = rows.n_rows >= _ENOUGH_ROWS and rows.is_steady(self.schema.coding)
+        return self.at_checkpoint(self.absorb(None, (rows,)) if is_enough else rows)
+
+    def start(self) -> "Stream":
+        if self.source.n_rows < self.room:
+            return self.settle((self.chunk(),))
+        return self.at_checkpoint(self.absorb(None, (), self.part))
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(ABC):
+    """`pending` holds rows that no totals have yet, and `device` is where the last batch went."""
 
     schema: Schema
     settings: Settings
     checkpoint: Checkpoint
-    totals: Totals | None
     pending: tuple[Chunk, ...]
     device: str
-    memo: Memo = field(default_factory=Memo, repr=False)
+    memo: Memo = field(default_factory=Memo, kw_only=True, repr=False)
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
+
+    @abstractmethod
+    def add(self, update: Update) -> "Stream":
+        """Return the stream after one more batch. This one stays as it is."""
+
+    @property
+    @abstractmethod
+    def before_pending(self) -> Totals | Chunk:
+        """The rows that came before the pending ones."""
 
     @property
     def n_rows(self) -> int:
-        return (self.totals or self.checkpoint.content).n_rows + sum(c.n_rows for c in self.pending)
+        return self.before_pending.n_rows + sum(chunk.n_rows for chunk in self.pending)
 
     @property
     def model(self) -> Model:
@@ -103,119 +169,116 @@ class Stream:
     def uncertainty(self) -> Uncertainty:
         return self.memo.get("uncertainty", self._calibrate)
 
-    def _ridge(self) -> tuple[Design, RidgeFit]:
-        return self.cache.get("ridge", self._factorise)
+    def _is_due(self, update: Update, chunk: Chunk | None = None) -> bool:
+        """Whether enough has changed since the last checkpoint to take another."""
+        last, now, forgetting = self.checkpoint, update.schema.coding, update.settings.forgetting
+        if now.kind == "classes" and len(now.labels) > len(last.schema.coding.labels):
+            return True
+        # If it is going to fail, it must do so now, while it can still be refused.
+        if chunk and update.settings.dtype == "float32" and dwarfs(chunk, last.content, now):
+            return True
+        remembered = np.inf if forgetting == 1 else max(1 / (1 - forgetting), 2 * _ROWS_PER_UPDATE)
+        n_new = self.n_rows + update.source.n_rows - last.content.n_rows
+        return bool(n_new >= min(last.content.n_rows, remembered) / 2)
 
-    def _factorise(self) -> tuple[Design, RidgeFit]:
-        totals, backend = self.totals or self.checkpoint.totals, _backend(self.settings)
+    def _with(self, chunk: Chunk) -> tuple[Chunk, ...]:
+        chunks = *self.pending, chunk
+        return chunks if len(chunks) <= _MOST_CHUNKS else (join(chunks),)
+
+    def _factorise(self) -> tuple[Totals, Backend, RidgeFit]:
+        earlier, backend = self.before_pending, stream_backend(self.settings)
+        totals = earlier if isinstance(earlier, Totals) else self.checkpoint.totals
         if self.pending:
             parts = [join(self.pending).part(self.schema.coding, totals.n_rows)]
-            totals = absorb(totals, parts, self.schema, self.settings, backend)
+            totals = absorb(
+                totals, parts, self.schema, replace(self.settings, verbose=False), backend
+            )
         alpha = totals.centering.ridge(self._selection()[0])
-        with backend.exclusive():
-            design = totals.design(self.settings, backend)
-            return design, RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha)
+        with totals.resumed(self.schema, self.settings, backend) as (_, design):
+            return (
+                totals,
+                backend,
+                RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha),
+            )
 
     def _selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
         alpha = self.settings.options.alpha
         return self.checkpoint.selection if alpha is None else (alpha, None)
 
     def _solve(self) -> Model:
-        (design, ridge), (alpha, curve) = self._ridge(), self._selection()
-        weights = design.centering.weights(ridge.coef)
-        return Model(design.layer, *weights, "direct", self.device, alpha, curve=curve)
+        (totals, _, ridge), (alpha, curve) = (
+            self.cache.get("ridge", self._factorise),
+            self._selection(),
+        )
+        weights = totals.centering.weights(ridge.coef)
+        return Model(totals.layer, *weights, "direct", self.device, alpha, curve=curve)
 
     def _calibrate(self) -> Uncertainty:
-        design, ridge = self._ridge()
-        with design.backend.exclusive():
+        totals, backend, ridge = self.cache.get("ridge", self._factorise)
+        with totals.resumed(self.schema, self.settings, backend) as (fit, design):
             outputs = ridge.held_out(design.validation_rows(calibration_rows(self.n_rows)))
-        return fit_uncertainty(design.centering.outputs(outputs), self.schema.coding)
+            return fit.calibrate(totals.centering.outputs(outputs))
 
 
-def _require_memory(source: Source, settings: Settings, backend: Backend) -> None:
-    shape = problem_shape(source, settings.layer, settings.intercept, "float64")
-    with backend.active():
-        budget = Budget.of(settings.resources.memory_limit, backend)
-    beside_layer(budget, source.n_features, settings.layer.n_hidden).require(
-        stream_bytes(shape.n_columns) + gram_solver_bytes(shape, settings.options),
-        f"Keeping the statistics of {shape.n_columns:,} hidden columns",
-        "Lower n_hidden",
-    )
+@dataclass(frozen=True, eq=False)
+class Buffering(Stream):
+    """The layer is still open, so every row is kept: in the checkpoint, or pending."""
+
+    @property
+    def before_pending(self) -> Chunk:
+        assert isinstance(self.checkpoint.content, Chunk)
+        return self.checkpoint.content
+
+    def add(self, update: Update) -> Stream:
+        if self.n_rows + update.source.n_rows >= update.room:
+            chunks = self.before_pending, *self.pending
+            return update.at_checkpoint(update.absorb(None, chunks, update.part))
+        pending = self._with(chunk := update.chunk())
+        if self._is_due(update, chunk):
+            return update.settle((self.before_pending, *pending))
+        return Buffering(
+            update.schema, update.settings, self.checkpoint, pending, update.backend.name
+        )
 
 
-def fit_stream(source: Source, schema: Schema, settings: Settings) -> Stream:
-    """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
-    flops = fit_flops(source.n_rows, source.n_features, settings.layer.n_hidden)
-    backend = choose_backend(settings.resources.device, source.home, flops)
-    _require_memory(source, settings, backend)
-    with Progress(settings.verbose) as progress:
-        content: Totals | Chunk
-        if source.n_rows < min(_ENOUGH_ROWS, _buffer_rows(source, settings)):
-            content = Chunk.copy_of(source, 1.0, schema)
+@dataclass(frozen=True, eq=False)
+class Accumulating(Stream):
+    """The layer is fixed, and rows go into `totals`. Small batches wait until there are enough."""
+
+    totals: Totals
+
+    @property
+    def before_pending(self) -> Totals:
+        return self.totals
+
+    def add(self, update: Update) -> Stream:
+        pending: tuple[Chunk, ...]
+        totals, least = self.totals, min(_ROWS_PER_UPDATE, update.room)
+        if update.source.n_rows >= least:
+            is_due, pending = self._is_due(update), ()
+            totals = update.absorb(totals, self.pending, update.part)
         else:
-            content = absorb(None, [Part(source, 1.0)], schema, settings, backend, progress)
-        progress.stage("Solving")
-        stream = _at_checkpoint(schema, settings, content, backend)
-        memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
-    return replace(stream, memo=memo)
+            chunk = update.chunk()
+            is_due, pending = self._is_due(update, chunk), self._with(chunk)
+            if is_due or sum(held.n_rows for held in pending) >= least:
+                totals, pending = update.absorb(totals, pending), ()
+        if is_due:
+            return update.at_checkpoint(totals)
+        return Accumulating(
+            update.schema, update.settings, self.checkpoint, pending, update.backend.name, totals
+        )
 
 
-def _at_checkpoint(
-    schema: Schema, settings: Settings, content: Totals | Chunk, backend: Backend
-) -> Stream:
-    totals = content if isinstance(content, Totals) else None
-    return Stream(schema, settings, Checkpoint(schema, settings, content), totals, (), backend.name)
-
-
-def _buffer_rows(source: Source, settings: Settings) -> int:
-    room = min(_BUFFER_BYTES, (settings.resources.memory_limit or 8 * _BUFFER_BYTES) // 8)
-    return min(_MOST_ROWS, room // source.row_bytes)
-
-
-def _is_due(last: Checkpoint, n_rows: int, schema: Schema, forgetting: float) -> bool:
-    """Whether enough has changed since the last checkpoint to take another."""
-    now, then = schema.coding, last.schema.coding
-    if now.kind == "classes" and len(now.labels) > len(then.labels):
-        return True
-    remembered = np.inf if forgetting == 1 else max(1 / (1 - forgetting), 2 * _ROWS_PER_UPDATE)
-    return bool(n_rows - last.content.n_rows >= min(last.content.n_rows, remembered) / 2)
-
-
-def extend(
-    stream: Stream | None, source: Source, schema: Schema, settings: Settings, *, warn: bool
-) -> Stream:
-    """Return the stream after one more batch. The given stream stays as it is."""
-    backend = _backend(settings, source.n_rows, source.home, warn)
-    if stream is None or stream.settings.resources != settings.resources:
-        _require_memory(source, settings, backend)
-    totals, pending = (None, ()) if stream is None else (stream.totals, stream.pending)
-    n_rows = source.n_rows + (0 if stream is None else stream.n_rows)
-    due = stream is None or _is_due(stream.checkpoint, n_rows, schema, settings.forgetting)
-    most, decay = _buffer_rows(source, settings), settings.forgetting**source.n_rows
-    per_update, parts = min(_ROWS_PER_UPDATE, most), []
-    if n_rows < most if totals is None else source.n_rows < per_update:
-        chunk = Chunk.copy_of(source, decay, schema)
-        pending = (*pending, chunk) if len(pending) < _MOST_CHUNKS else (join((*pending, chunk)),)
-        if stream is not None and settings.dtype == "float32":
-            # If it is going to fail, it must do so now, while it can still be refused.
-            due = due or dwarfs(chunk, stream.checkpoint.content, schema.coding)
+def fit_stream(fit: Fit) -> Stream:
+    """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
+    update = Update(fit.source, fit.schema, fit.settings, fit.backend)
+    update.require_memory()
+    if fit.source.n_rows < min(_ENOUGH_ROWS, update.room):
+        stream = update.at_checkpoint(update.chunk())
     else:
-        parts, due = [Part(source, decay)], due or totals is None
-
-    if totals is None and due:
-        if stream is not None:
-            assert isinstance(stream.checkpoint.content, Chunk)
-            pending = (stream.checkpoint.content, *pending)
-        if not parts:
-            pending = (rows := join(pending),)
-            if n_rows < _ENOUGH_ROWS or not rows.is_steady(schema.coding):
-                return _at_checkpoint(schema, settings, rows, backend)
-    if due or parts or (totals and sum(chunk.n_rows for chunk in pending) >= per_update):
-        if pending:
-            parts.insert(0, join(pending).part(schema.coding, totals.n_rows if totals else 0))
-        with Progress(settings.verbose) if source.n_rows >= _ENOUGH_ROWS else SILENT as progress:
-            totals, pending = absorb(totals, parts, schema, settings, backend, progress), ()
-        if due:
-            return _at_checkpoint(schema, settings, totals, backend)
-    assert stream is not None
-    return Stream(schema, settings, stream.checkpoint, totals, pending, backend.name)
+        stream = update.at_checkpoint(update.absorb(None, (), update.part))
+    with fit.progress:
+        fit.progress.stage("Solving")
+        return replace(
+            stream, memo=Memo({"model": stream.model, "uncertainty": stream.uncertainty})
+        )

@@ -242,7 +242,19 @@ for _name in ("sum", "mean", "all", "any", "min", "max"):
 for _name in ("abs", "neg", "pos", "invert", "eq", "ne", "lt", "le", "gt", "ge", "matmul"):
     setattr(ndarray, f"__{_name}__", _operator(getattr(operator, _name), ""))
 ndarray.__rmatmul__ = _operator(operator.matmul, "r")
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "rshift",
+):
     for _form in ("", "r", "i"):
         _function = getattr(operator, f"__{_form.strip('r')}{_name}__")
         setattr(ndarray, f"__{_form}{_name}__", _operator(_function, _form))

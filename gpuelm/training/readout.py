@@ -1,0 +1,88 @@
+"""Fitting the output weights: the choice of solver and precision, and the retries in float64."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuelm.backend.portable import Backend
+from gpuelm.linalg.problem import HeldOut
+from gpuelm.linalg.rounding import PrecisionError
+from gpuelm.linalg.solvers import SOLVERS
+from gpuelm.planner.budget import Budget, MemoryLimitError
+from gpuelm.planner.costs import WORTH_FLOAT32, choose_solver, entry_cost
+from gpuelm.planner.shape import Shape
+from gpuelm.training.design import Design
+from gpuelm.training.settings import Settings
+from gpuelm.training.state import Model
+
+_CALLER = 5  # the stack level of whoever called ``fit``
+
+
+def first_dtype(settings: Settings, flops: float) -> str:
+    if settings.dtype != "auto":
+        return settings.dtype
+    unregularised = settings.options.alpha == 0 and settings.solver != "lanczos"
+    exact = settings.solver == "svd" or unregularised or settings.options.rank is None
+    return "float64" if exact or flops < WORTH_FLOAT32 else "float32"
+
+
+def pick_solver(
+    settings: Settings, shape: Shape, backend: Backend, budget: Budget, n_features: int
+) -> tuple[str, int]:
+    """Resolve "auto", and refuse a solver that cannot do the job. Also return its least bytes."""
+    name, options = settings.solver, settings.options
+    if name == "auto":
+        name = choose_solver(shape, options, backend, budget, entry_cost(backend, n_features))
+    if name != "direct" and not shape.local:
+        raise ValueError(
+            f"solver={name!r} cannot work on a Dask collection. Use solver='direct' or 'auto'."
+        )
+    size = SOLVERS[name].least_bytes(shape, options)
+    purpose = f"solver={name!r} with {shape.n_columns:,} hidden columns and {shape.n_rows:,} rows"
+    budget.require(size, purpose, "Lower n_hidden")
+    return name, size
+
+
+def solve_soundly(
+    design_in: Callable[[str], Design], dtype: str, settings: Settings
+) -> tuple[Model, HeldOut]:
+    """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
+    design, options = design_in(dtype), settings.options
+    centering, may_widen = design.centering, settings.dtype == "auto" and dtype == "float32"
+    solver, _ = pick_solver(
+        settings, design.shape, design.backend, design.budget, design.source.n_features
+    )
+    try:
+        found = SOLVERS[solver].solve(
+            design, replace(options, alpha=options.alpha and centering.ridge(options.alpha))
+        )
+    except PrecisionError:
+        if not may_widen:
+            raise
+        return solve_soundly(design_in, "float64", settings)
+    if not found.converged:
+        fallback = SOLVERS[solver].fallback
+        outcome = (
+            f"solver={fallback!r} finishes in float64" if fallback else "the best k so far is used"
+        )
+        warnings.warn(
+            f"solver={solver!r} did not converge in {found.n_iter} passes, so {outcome}. Raise "
+            "max_iter, tol, alpha or memory_limit to avoid this.",
+            ConvergenceWarning,
+            stacklevel=_CALLER,
+        )
+        if fallback:
+            return solve_soundly(design_in, "float64", replace(settings, solver=fallback))
+    elif may_widen and found.coarse:
+        try:
+            return solve_soundly(design_in, "float64", settings)
+        except MemoryLimitError as error:
+            message = f"float32 costs this fit some accuracy, but in float64 {error}"
+            warnings.warn(message, LinAlgWarning, stacklevel=_CALLER)
+    coef, intercept = centering.weights(found.coef)
+    alpha = options.alpha or found.alpha * centering.weight_unit
+    how = solver, design.backend.name, alpha, found.rank, found.n_iter, centering.curve(found)
+    return Model(design.layer, coef, intercept, *how), centering.outputs(found.held_out)
