@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gpuelm.__main__ import main
-from gpuelm.backend.cpu import features
+from gpuelm.backend.cpu import CpuBackend
 
 
 def test_demo(capsys):
@@ -28,7 +28,7 @@ def test_check_tests_every_device(cuda, capsys):
 
 @pytest.mark.filterwarnings("ignore")
 def test_check_catches_a_wrong_answer(monkeypatch, capsys):
-    predict = features.predict
-    monkeypatch.setattr(features, "predict", lambda *arguments: 1.01 * predict(*arguments))
+    predict = CpuBackend.predict
+    monkeypatch.setattr(CpuBackend, "predict", lambda _, *arguments: 1.01 * predict(*arguments))
     assert main(["check"]) == 1
     assert "FAILED, off by" in capsys.readouterr().out

@@ -19,8 +19,6 @@ import numpy as np
 from gpuelm.backend.memory import available_host_memory
 from gpuelm.backend.nodes import Array, NodeArrays
 
-__all__ = ["Array", "Backend", "Rates"]
-
 T = TypeVar("T")
 
 
@@ -137,9 +135,8 @@ class Backend:
         total, step = self.zeros((n_bins,)), max(1, self.block_bytes // (8 * n_bins))
         for start in range(0, codes.shape[0], step):
             rows = slice(start, min(start + step, codes.shape[0]))
-            total += (
-                self.cast(self.arange(0, n_bins)[:, None] == codes[rows], "float64") @ weight[rows]
-            )
+            is_member = self.arange(0, n_bins)[:, None] == codes[rows]
+            total += self.cast(is_member, "float64") @ weight[rows]
         return total
 
     def nonzero_or_one(self, array: Array) -> Array:
@@ -161,10 +158,8 @@ class Backend:
         after = xp.searchsorted(knots, x, side="right")
         low, high = xp.maximum(after - 1, 0), xp.minimum(after, last)
         start, first = self.take(knots, low), self.take(values, low)
-        slopes = (self.take(values, high) - first) / self.nonzero_or_one(
-            self.take(knots, high) - start
-        )
-        return first + slopes * (x - start)
+        gap = self.nonzero_or_one(self.take(knots, high) - start)
+        return first + (self.take(values, high) - first) / gap * (x - start)
 
     # Hidden nodes
 

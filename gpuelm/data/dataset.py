@@ -32,12 +32,9 @@ class Dataset:
 
     def weighted(self, class_weight: Any, forgetting: float = 1.0, n_before: int = 0) -> Source:
         """The rows that count, with their final weights."""
-        return self.source.configured(
-            coding=self.schema.coding,
-            class_weights=_class_weights(class_weight, self.tally, self.schema.coding),
-            forgetting=forgetting,
-            n_before=n_before,
-        )
+        coding, position = self.schema.coding, {"forgetting": forgetting, "n_before": n_before}
+        class_weights = _class_weights(class_weight, self.tally, coding)
+        return self.source.configured(coding=coding, class_weights=class_weights, **position)
 
     def for_fit(self, class_weight: Any = None, forgetting: float = 1.0) -> Source:
         """As ``weighted``, for data that must make a model on their own."""
@@ -85,10 +82,7 @@ def _class_weights(class_weight: Any, tally: Tally, coding: Coding) -> np.ndarra
         present = totals > 0
         return tally.weight / (present.sum(axis=0).clip(1) * np.where(present, totals, np.inf))
     tables = class_weight if isinstance(class_weight, list) and multilabel else [class_weight]
-    if not all(isinstance(table, dict) for table in tables) or len(tables) not in (
-        1,
-        coding.n_outputs,
-    ):
+    if len(tables) not in (1, coding.n_outputs) or not all(isinstance(t, dict) for t in tables):
         raise ValueError(
             "class_weight must be None, 'balanced', a dict from label to weight, or for "
             f"multilabel targets a list with one such dict for each label, not {class_weight!r}."

@@ -60,11 +60,7 @@ def _pieces(collection: Any) -> list[Any]:
 def _row_counts(collection: Any) -> tuple[int, ...]:
     if not _is_frame(collection) and not np.isnan(collection.shape[0]):
         return tuple(collection.chunks[0])
-    return dask.compute(*(dask.delayed(_length)(piece) for piece in _pieces(collection)))
-
-
-def _length(piece: Any) -> int:
-    return int(piece.shape[0])
+    return dask.compute(*(piece.shape[0] for piece in _pieces(collection)))
 
 
 def _aligned(values: Any, name: str, counts: tuple[int, ...]) -> list[Any]:
@@ -81,10 +77,8 @@ def _aligned(values: Any, name: str, counts: tuple[int, ...]) -> list[Any]:
     cut = []
     for start, stop in zip(np.cumsum([0, *counts[:-1]]), np.cumsum(counts), strict=True):
         touched = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start))
-        slices = [
-            dask.delayed(_cut)(pieces[i], max(0, start - edges[i]), stop - edges[i])
-            for i in touched
-        ]
+        ranges = [(pieces[i], max(0, start - edges[i]), stop - edges[i]) for i in touched]
+        slices = [dask.delayed(_cut)(*piece) for piece in ranges]
         cut.append(dask.delayed(np.concatenate)(slices) if slices else None)
     return cut
 
@@ -100,10 +94,6 @@ def _run(
         y = np.asarray(to_numpy(y))[:, 0]
     rows = check_rows(X, y, weight, classify)
     return task(rows.configured(**fields) if fields else rows)
-
-
-def _count(rows: Rows) -> int:
-    return rows.n_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,14 +141,12 @@ class DaskRows:
         classify, shared = self.coding.kind != "regression", _shared(task)
         tasks, before = [], 0
         for partition, count in zip(self.partitions, self.counts, strict=True):
-            fields = self.fields and {
-                **self.fields,
-                "n_before": self.fields["n_before"] + before,
-                "n_after": self.n_rows - before - count,
-            }
-            tasks.append(
-                dask.delayed(partial(_run, classify=classify, fields=fields))(shared, *partition)
-            )
+            fields = dict(self.fields)
+            if fields:
+                fields["n_before"] += before
+                fields["n_after"] = self.n_rows - before - count
+            run = dask.delayed(partial(_run, classify=classify, fields=fields))
+            tasks.append(run(shared, *partition))
             before += count
         return tasks
 
@@ -166,7 +154,7 @@ class DaskRows:
         rows = replace(self, coding=fields["coding"], fields=fields)
         if self.partitions[0][2] is None and fields["class_weights"] is None:
             return rows
-        return rows._keeping(dask.compute(*rows._tasks(_count)))
+        return rows._keeping(dask.compute(*rows._tasks(operator.attrgetter("n_rows"))))
 
     def fold(self, task: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """The tree is fixed, so neither the schedule nor a lost worker changes the result."""
@@ -189,10 +177,8 @@ def map_method(estimator: Any, method: str, X: Any, *args: Any) -> Any:
     call = _shared(partial(_call, estimator, method, args, example))
     pieces = _pieces(X)
     counts = [np.nan] * len(pieces) if _is_frame(X) else X.chunks[0]
-    blocks = [
-        dask.array.from_delayed(
-            dask.delayed(operator.call)(call, piece), (count, *example.shape[1:]), meta=example[:0]
-        )
-        for piece, count in zip(pieces, counts, strict=True)
-    ]
+    blocks = []
+    for piece, count in zip(pieces, counts, strict=True):
+        result, shape = dask.delayed(operator.call)(call, piece), (count, *example.shape[1:])
+        blocks.append(dask.array.from_delayed(result, shape, meta=example[:0]))
     return dask.array.concatenate(blocks)

@@ -14,10 +14,6 @@ from gpuelm.backend.portable import Backend
 from gpuelm.data.source import Rows, is_on_disk
 from gpuelm.data.targets import Coding
 
-_TEXT_CURE = (
-    "Encode it as numbers, for example with sklearn.preprocessing.OneHotEncoder, or drop it."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -60,7 +56,10 @@ def _refuse_text(X: Any) -> None:
             )
         text = next((value for value in values.tolist() if isinstance(value, str | bytes)), None)
         if text is not None:
-            raise ValueError(f"Column {name!r} of X holds text, such as {text!r}. {_TEXT_CURE}")
+            raise ValueError(
+                f"Column {name!r} of X holds text, such as {text!r}. Encode it as numbers, for "
+                "example with sklearn.preprocessing.OneHotEncoder, or drop it."
+            )
 
 
 def _check_shape(X: Any, real: bool) -> None:

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import move
@@ -69,9 +68,10 @@ class Sample:
             (order,) = xp.nonzero(kept[0] > _NEGLIGIBLE * xp.max(kept[0]))
             kept = [home.take(values, order) for values in kept]
         weight, numbers, priority = kept
-        return cls(
+        chosen = cls(
             None, None, weight, numbers, priority, home.zeros(()), rows.coding, is_weighted, home
-        ).head(size)
+        )
+        return chosen.head(size)
 
     @property
     def n_rows(self) -> int:
@@ -84,9 +84,8 @@ class Sample:
 
     @property
     def rows(self) -> Rows:
-        return Rows(
-            self.X, self.y, self.weight if self.is_weighted else None, self.coding, self.home
-        )
+        weight = self.weight if self.is_weighted else None
+        return Rows(self.X, self.y, weight, self.coding, self.home)
 
     def head(self, size: int) -> "Sample":
         if size >= self.n_rows:
@@ -99,6 +98,17 @@ class Sample:
             return self
         arrays = {name: move(getattr(self, name), self.home, backend) for name in _ARRAYS}
         return replace(self, **arrays, home=backend)
+
+    def merge(self, other: "Sample", size: int) -> "Sample":
+        """The sample of at most `size` rows of all that two on the host were drawn from."""
+        pairs = {name: [getattr(self, name), getattr(other, name)] for name in _ARRAYS[:-1]}
+        weight, priority = stack(pairs["weight"]), stack(pairs["priority"])
+        order = np.argsort(-priority, kind="stable")
+        order = order[weight[order] > _NEGLIGIBLE * weight.max(initial=0)]
+        threshold = np.max([*priority[order[size : size + 1]], self.threshold, other.threshold])
+        taken = {name: stack(pair)[order[:size]] for name, pair in pairs.items()}
+        is_weighted = self.is_weighted or other.is_weighted
+        return replace(other, **taken, threshold=threshold, is_weighted=is_weighted)
 
     @cached_property
     def targets(self) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -120,38 +130,3 @@ class Sample:
             doublings = np.round(np.log2(spreads.max()) - np.log2(spreads[varies]))
             emphasis[varies] = 2.0 ** np.where(doublings > 1, doublings.clip(max=1000), 0)
         return centers, emphasis, bool(spreads.any())
-
-
-def merge_samples(first: Sample, second: Sample, size: int) -> Sample:
-    """The sample of at most `size` rows of all that two on the host were drawn from."""
-    weight, priority = (
-        stack([getattr(one, name) for one in (first, second)]) for name in ("weight", "priority")
-    )
-    order = np.argsort(-priority, kind="stable")
-    order = order[weight[order] > _NEGLIGIBLE * weight.max(initial=0)]
-    threshold = max([*priority[order[size : size + 1]], first.threshold, second.threshold])
-    order = order[:size]
-    return Sample(
-        take_across([first.X, second.X], order),
-        None if first.y is None else stack([first.y, second.y])[order],
-        weight[order],
-        stack([first.numbers, second.numbers])[order],
-        priority[order],
-        np.float64(threshold),
-        second.coding,
-        first.is_weighted or second.is_weighted,
-    )
-
-
-def take_across(parts: list[Any], order: np.ndarray) -> Any:
-    """``stack(parts)[order]``, without the stack's copy of dense rows."""
-    if any(map(scipy.sparse.issparse, parts)):
-        return stack(parts)[order]
-    out = np.empty((len(order), parts[0].shape[1]), np.result_type(*{part.dtype for part in parts}))
-    places = np.full(sum(map(len, parts)), -1)
-    places[order] = np.arange(len(order))
-    for part in parts:
-        place, places = np.split(places, [len(part)])
-        kept = place >= 0
-        out[place[kept]] = part if kept.all() else part[kept]
-    return out

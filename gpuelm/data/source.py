@@ -1,7 +1,7 @@
 """The row source: (X, y, weight) batches from memory or from disk."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -123,20 +123,18 @@ class Rows:
             if origin is not home:
                 y, weight = (self.part_of(values, 0, self.n_rows) for values in (y, weight))
             if rows.coding.kind == "classes" and not is_on_disk(y):
-                y = rows._codes(y, origin)
+                y = origin.xp.concat([rows.coding.codes(y[i:j], origin) for i, j in rows.steps()])
             rows = replace(rows, y=move(y, origin, home), weight=move(weight, origin, home))
             return rows._without_idle_rows()
 
-    def _steps(self) -> Iterator[tuple[int, int]]:
+    def steps(self) -> Iterator[tuple[int, int]]:
+        """Ranges that cover the rows, for a pass over y and the weights alone."""
         step = scalar_rows(self.home, self.read_bytes, self.coding.shape)
         return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
 
-    def _codes(self, y: Array, origin: Backend) -> Array:
-        return origin.xp.concat([self.coding.codes(y[i:j], origin) for i, j in self._steps()])
-
     def weights(self) -> Iterator[tuple[int, int, Array | None]]:
         """Yield ranges that cover the rows, with their weights. X is not read."""
-        for start, stop in self._steps():
+        for start, stop in self.steps():
             y = None if self.class_weights is None else self._targets(start, stop)
             yield start, stop, self._weigh(y, start, stop)
 
@@ -159,9 +157,8 @@ class Rows:
         with self.home.active():
             y = self._targets(0, self.n_rows)
             weight = self._weigh(y, 0, self.n_rows)
-        return Rows(
-            X, move(y, self.home, backend), move(weight, self.home, backend), self.coding, backend
-        )
+        y, weight = (move(values, self.home, backend) for values in (y, weight))
+        return Rows(X, y, weight, self.coding, backend)
 
     def batches(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         """Yield the rows from `start` to `stop`, at most `size` at a time."""
@@ -197,9 +194,8 @@ class Rows:
 
     def take(self, positions: Array) -> tuple[Array, Array | None]:
         """X and y at some positions, in any order, for rows that are in memory."""
-        rows = replace(
-            self, index=positions if self.index is None else self.home.take(self.index, positions)
-        )
+        index = positions if self.index is None else self.home.take(self.index, positions)
+        rows = replace(self, index=index)
         return rows.part_of(self.X, 0, rows.n_rows), rows._targets(0, rows.n_rows)
 
     def part_of(self, array: Any, start: int, stop: int) -> Any:
@@ -236,7 +232,7 @@ class Rows:
         return reduce(mul, factors) if factors else None
 
 
-def stack(parts: list[Any]) -> Any:
+def stack(parts: Sequence[Any]) -> Any:
     """Join host arrays, or CSR matrices, by rows."""
     if any(scipy.sparse.issparse(part) for part in parts):
         return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], format="csr")

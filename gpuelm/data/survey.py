@@ -1,15 +1,15 @@
 """One cheap pass over the rows that checks them, measures each column and draws a sample."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.sample import Sample, merge_samples, take_across
+from gpuelm.data.sample import Sample
 from gpuelm.data.source import Rows, Source, is_on_disk, stack
 from gpuelm.planner.rows import survey_rows
 
@@ -28,13 +28,9 @@ class Columns:
         count = self.count + other.count
         share, gap = other.count / count, other.mean - self.mean
         within = np.hypot(self.std * np.sqrt(1 - share), other.std * np.sqrt(share))
-        return Columns(
-            count,
-            np.minimum(self.minimum, other.minimum),
-            np.maximum(self.maximum, other.maximum),
-            self.mean + share * gap,
-            np.hypot(within, gap * np.sqrt(share * (1 - share))),
-        )
+        std = np.hypot(within, gap * np.sqrt(share * (1 - share)))
+        low, high = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
+        return Columns(count, low, high, self.mean + share * gap, std)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +42,14 @@ class Survey:
     sample: Sample
 
     def merge(self, other: "Survey", size: int) -> "Survey":
-        return Survey(
-            self.columns.merge(other.columns),
-            max(self.target_size, other.target_size),
-            merge_samples(self.sample, other.sample, size),
-        )
+        columns, sample = self.columns.merge(other.columns), self.sample.merge(other.sample, size)
+        return Survey(columns, max(self.target_size, other.target_size), sample)
 
     def decayed(self, factor: float) -> "Survey":
         """The survey after every weight was multiplied by `factor`."""
-        sample = self.sample
-        faded = {
-            name: getattr(sample, name) * factor for name in ("weight", "priority", "threshold")
-        }
-        return replace(
-            self, sample=replace(sample, **faded, is_weighted=sample.is_weighted or factor != 1)
-        )
+        old, is_weighted = self.sample, self.sample.is_weighted or factor != 1
+        faded = {name: getattr(old, name) * factor for name in ("weight", "priority", "threshold")}
+        return replace(self, sample=replace(old, **faded, is_weighted=is_weighted))
 
     def on(self, backend: Backend) -> "Survey":
         return replace(self, sample=self.sample.on(backend))
@@ -108,8 +97,8 @@ def _measure_dense(X: Array, home: Backend, names: np.ndarray | None) -> Columns
     return Columns(X.shape[0], *measured)
 
 
-def _measure_sparse(X: Array, names: np.ndarray | None) -> Columns:
-    check_finite(X, CPU, names)
+def _measure_sparse(X: Array, home: Backend, names: np.ndarray | None) -> Columns:
+    check_finite(X, home, names)
     (n_rows, n_features), X = X.shape, X.astype(np.float64)
     low, high = (extreme(axis=0).toarray().ravel() for extreme in (X.min, X.max))
     span = np.where(high > low, high - low, 1.0)
@@ -120,7 +109,7 @@ def _measure_sparse(X: Array, names: np.ndarray | None) -> Columns:
     return Columns(n_rows, low, high, mean, std)
 
 
-def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> Survey:
+def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -> Survey:
     home, xp, is_sparse = rows.home, rows.home.xp, scipy.sparse.issparse(rows.X)
     step = survey_rows(home, rows.row_bytes, rows.read_bytes)
     step = max(step, 4096) if is_sparse else step  # each batch costs a pass over the columns
@@ -132,11 +121,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> 
     def task(start: int, stop: int) -> tuple[Columns, float]:
         columns, target_size = None, float(rows.y is not None and not is_quantity)
         for batch in rows.batches(start, stop, step):
-            new = (
-                _measure_sparse(batch.X, names)
-                if is_sparse
-                else _measure_dense(batch.X, home, names)
-            )
+            new = (_measure_sparse if is_sparse else _measure_dense)(batch.X, home, names)
             columns = new if columns is None else columns.merge(new)
             if is_quantity:
                 target_size = max(target_size, float(xp.max(xp.abs(home.cast(batch.y, "float64")))))
@@ -155,20 +140,15 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: np.ndarray | None) -> 
         if is_file:
             Xs, ys = zip(*(picked[start] for start in sorted(picked)), strict=True)
             order = np.searchsorted(ascending, positions)
-            X, y = take_across(list(Xs), order), None if rows.y is None else stack(list(ys))[order]
+            X, y = stack(Xs)[order], None if rows.y is None else stack(ys)[order]
         else:
             X, y = rows.take(positions)
     columns, target_sizes = zip(*parts, strict=True)
-    return Survey(reduce(Columns.merge, columns), max(target_sizes), replace(sample, X=X, y=y))
-
-
-def _survey_part(task: Callable[[Rows], Survey], rows: Rows) -> Survey:
-    return task(rows).on(CPU)
+    sample = replace(sample, X=X, y=y).on(home if is_local else CPU)
+    return Survey(reduce(Columns.merge, columns), max(target_sizes), sample)
 
 
 def survey(source: Source, seed: int, size: int, names: np.ndarray | None = None) -> Survey:
     """Check that X is finite, measure its columns, and sample at most `size` rows."""
-    task = partial(_survey_rows, seed=seed, size=size, names=names)
-    return source.fold(
-        task if source.local else partial(_survey_part, task), partial(Survey.merge, size=size)
-    )
+    task = partial(_survey_rows, seed=seed, size=size, names=names, is_local=source.local)
+    return source.fold(task, partial(Survey.merge, size=size))

@@ -11,7 +11,6 @@ from gpuelm.backend.devices import is_foreign
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import Coding
-from gpuelm.planner.rows import scalar_rows
 
 _MISSING = "y contains NaN, None or infinity. Drop the rows that have no target."
 
@@ -91,9 +90,8 @@ def _tally(backend: Backend, y: Array, weight: Array | None, kind: str) -> Tally
     else:
         weight = backend.cast(weight, "float64")
         with np.errstate(invalid="ignore"):
-            least, most, total = map(
-                float, backend.fetch(xp.min(weight), xp.max(weight), xp.sum(weight))
-            )
+            found = backend.fetch(xp.min(weight), xp.max(weight), xp.sum(weight))
+        least, most, total = map(float, found)
         if not np.isfinite([least, most]).all():
             raise ValueError("sample_weight contains NaN or infinity. Every weight must be finite.")
         if least < 0:
@@ -119,12 +117,6 @@ def _tally(backend: Backend, y: Array, weight: Array | None, kind: str) -> Tally
 
 def tally_rows(rows: Rows) -> Tally:
     backend, kind = rows.home if is_foreign(rows.y) else CPU, rows.coding.kind
-    step = scalar_rows(backend, rows.read_bytes, rows.coding.shape)
-
-    def part(start: int) -> Tally:
-        stop = min(start + step, rows.n_rows)
-        y, weight = (rows.part_of(values, start, stop) for values in (rows.y, rows.weight))
-        return _tally(backend, y, weight, kind)
-
     with backend.active():
-        return reduce(Tally.merge, map(part, range(0, rows.n_rows, step)))
+        parts = ([rows.part_of(v, *step) for v in (rows.y, rows.weight)] for step in rows.steps())
+        return reduce(Tally.merge, (_tally(backend, y, weight, kind) for y, weight in parts))

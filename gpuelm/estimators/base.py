@@ -16,8 +16,7 @@ from gpuelm.data.source import Rows
 from gpuelm.files.storage import save
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
-from gpuelm.planner.costs import entry_cost
-from gpuelm.planner.memory import output_bytes
+from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.rows import read_bytes
 from gpuelm.training.settings import read_resources
 
@@ -38,6 +37,12 @@ class LayerEstimator(BaseEstimator):
     _state: Any
     #: The ``device`` parameter at the last fit, which has warned if it was not usable.
     _tried_device: str | None = None
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep each of a constructor's ``locals()`` unchecked, as scikit-learn asks."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -144,19 +149,13 @@ class LayerEstimator(BaseEstimator):
         With `labels`, the results are positions among them. Only numbers can stay on a device.
         """
         resources, home, X = read_resources(self), table.home, table.X
-        flops = layer.n_nodes * entry_cost(home.backend, X.shape[1])
+        flops = mapping_flops(home.backend, X.shape[1], layer.n_nodes) * X.shape[0]
         warn = fitted_on != "cpu" or resources.device != self._tried_device
-        backend = choose_backend(resources.device, home.backend, flops * X.shape[0], warn=warn)
+        backend = choose_backend(resources.device, home.backend, flops, warn=warn)
         with backend.active():
-            result, holder = map_rows(
-                Rows(X, home=home.backend, read_bytes=read_bytes(resources.memory_limit)),
-                self._state.schema.names,
-                backend,
-                prepare(backend),
-                flops_per_row=flops,
-                row_bytes=layer.on(backend).row_bytes(X) + output_bytes(n_outputs),
-                memory_limit=resources.memory_limit,
-            )
+            rows = Rows(X, home=home.backend, read_bytes=read_bytes(resources.memory_limit))
+            job = prepare(backend), n_outputs, self._state.schema.names, resources.memory_limit
+            result, holder = map_rows(rows, layer, backend, *job)
             if labels is not None and labels.dtype.kind not in "biuf":
                 return labels[holder.to_host(result)]
             result = result if labels is None else holder.take(holder.upload(labels), result)

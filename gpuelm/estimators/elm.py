@@ -38,25 +38,7 @@ class _ELM(Predictor):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self.n_hidden = n_hidden
-        self.activation = activation
-        self.init = init
-        self.gain = gain
-        self.scaling = scaling
-        self.direct_links = direct_links
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.alpha = alpha
-        self.rank = rank
-        self.tol = tol
-        self.max_iter = max_iter
-        self.resumable = resumable
-        self.forgetting = forgetting
-        self.dtype = dtype
-        self.device = device
-        self.memory_limit = memory_limit
-        self.verbose = verbose
-        self.random_state = random_state
+        self._store_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -200,28 +182,7 @@ class ELMClassifier(Classifier, _ELM):
         random_state: Any = None,
         class_weight: Any = None,
     ) -> None:
-        super().__init__(
-            n_hidden=n_hidden,
-            activation=activation,
-            init=init,
-            gain=gain,
-            scaling=scaling,
-            direct_links=direct_links,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            alpha=alpha,
-            rank=rank,
-            tol=tol,
-            max_iter=max_iter,
-            resumable=resumable,
-            forgetting=forgetting,
-            dtype=dtype,
-            device=device,
-            memory_limit=memory_limit,
-            verbose=verbose,
-            random_state=random_state,
-        )
-        self.class_weight = class_weight
+        self._store_parameters(locals())
 
     @when_resumable
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

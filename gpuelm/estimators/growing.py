@@ -128,25 +128,7 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self.max_hidden = max_hidden
-        self.initial_hidden = initial_hidden
-        self.step = step
-        self.n_candidates = n_candidates
-        self.target_rmse = target_rmse
-        self.prune = prune
-        self.warm_start = warm_start
-        self.activation = activation
-        self.init = init
-        self.gain = gain
-        self.scaling = scaling
-        self.direct_links = direct_links
-        self.fit_intercept = fit_intercept
-        self.alpha = alpha
-        self.dtype = dtype
-        self.device = device
-        self.memory_limit = memory_limit
-        self.verbose = verbose
-        self.random_state = random_state
+        self._store_parameters(locals())
 
 
 class GrowingELMClassifier(Classifier, _GrowingELM):
@@ -200,23 +182,4 @@ class GrowingELMClassifier(Classifier, _GrowingELM):
         random_state: Any = None,
         class_weight: Any = None,
     ) -> None:
-        self.max_hidden = max_hidden
-        self.initial_hidden = initial_hidden
-        self.step = step
-        self.n_candidates = n_candidates
-        self.target_accuracy = target_accuracy
-        self.prune = prune
-        self.warm_start = warm_start
-        self.activation = activation
-        self.init = init
-        self.gain = gain
-        self.scaling = scaling
-        self.direct_links = direct_links
-        self.fit_intercept = fit_intercept
-        self.alpha = alpha
-        self.dtype = dtype
-        self.device = device
-        self.memory_limit = memory_limit
-        self.verbose = verbose
-        self.random_state = random_state
-        self.class_weight = class_weight
+        self._store_parameters(locals())

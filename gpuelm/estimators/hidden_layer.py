@@ -64,15 +64,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         device: str = "auto",
         random_state: Any = None,
     ) -> None:
-        self.n_hidden = n_hidden
-        self.activation = activation
-        self.init = init
-        self.gain = gain
-        self.scaling = scaling
-        self.direct_links = direct_links
-        self.dtype = dtype
-        self.device = device
-        self.random_state = random_state
+        self._store_parameters(locals())
 
     @classmethod
     def _around(cls, owner: LayerEstimator, schema: Schema, model: Model) -> "HiddenLayer":

@@ -98,13 +98,9 @@ class Regressor(RegressorMixin, Predictor):
         """Predict targets: (n_samples,) or (n_samples, K), as y was."""
         if (lazy := self._lazily("predict", X)) is not None:
             return lazy
-        table, columns = (
-            self._check_columns(X),
-            slice(None) if self._state.schema.coding.shape else 0,
-        )
-        return self._outputs(
-            table, lambda backend, Y: backend.cast(Y[:, columns], table.output_dtype)
-        )
+        table = self._check_columns(X)
+        columns = slice(None) if self._state.schema.coding.shape else 0
+        return self._outputs(table, lambda on, Y: on.cast(Y[:, columns], table.output_dtype))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Return ``(lower, upper)``, which hold about a share `coverage` of new targets.

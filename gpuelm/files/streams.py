@@ -36,7 +36,7 @@ def write_stream(stream: Stream) -> Document:
     if stream.settings.options.alpha is None:
         alpha, curve = checkpoint.selection
         selection = {"alpha": float(alpha), "curve": write_curve(curve)}
-    content, later = checkpoint.content, stream.before_pending
+    content, later = checkpoint.content, stream.held
     return {
         "settings": _write_settings(stream.settings),
         "frame": _write_centering(checkpoint.totals),
@@ -57,18 +57,17 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     stream = root.child("stream", "settings frame checkpoint statistics pending")
     schema, centering = fitted.schema, _read_centering(stream, fitted)
     checkpoint = _read_checkpoint(stream, fitted, centering, device)
-    settings, totals = _read_settings(stream, fitted, centering, device), checkpoint.content
+    settings, held = _read_settings(stream, fitted, centering, device), checkpoint.content
     pending = tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS))
-    common = schema, settings, checkpoint, pending, fitted.model.device
-    memo = Memo({"model": fitted.model, "uncertainty": fitted.uncertainty})
-    if not isinstance(totals, Totals):
+    if not isinstance(held, Totals):
         stream.absent("statistics")
-        return Buffering(*common, memo=memo)
-    if stream.has("statistics"):
-        totals = _read_statistics(stream, fitted, centering)
-        if totals.n_rows < checkpoint.content.n_rows:
+    elif stream.has("statistics"):
+        held = _read_statistics(stream, fitted, centering)
+        if held.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
-    return Accumulating(*common, totals, memo=memo)
+    state: Any = Accumulating if isinstance(held, Totals) else Buffering
+    memo = Memo({"model": fitted.model, "uncertainty": fitted.uncertainty})
+    return state(schema, settings, checkpoint, held, pending, fitted.model.device, memo=memo)
 
 
 def _read_checkpoint(

@@ -17,20 +17,14 @@ from gpuelm.linalg.rounding import power_of_two
 def _apply(X: Any, nodes: Nodes, scaler: Scaler, dtype: str | None = None) -> Any:
     X, home = real_array(X, "X", (2,))
     check_width(nodes, X.shape[1])
-    backend = home.backend
-    layer = Layer(
-        scaler.stages, (nodes.behind(scaler),), False, dtype or backend.dtype_of(X), "given", 1.0
-    )
+    backend, own = home.backend, home.backend.dtype_of(X)
+    layer = Layer(scaler.stages, (nodes.behind(scaler),), False, dtype or own, "given", 1.0)
+
+    def compute(rows: Any) -> Any:
+        return backend.cast(layer.on(backend).transform(rows), own)
+
     with backend.active():
-        H, holder = map_rows(
-            Rows(X, home=backend),
-            None,
-            backend,
-            lambda rows: backend.cast(layer.on(backend).transform(rows), backend.dtype_of(X)),
-            flops_per_row=nodes.size * (2 * X.shape[1] + 100),
-            row_bytes=48 * X.shape[1] + 8 * nodes.size,
-            memory_limit=None,
-        )
+        H, holder = map_rows(Rows(X, home=backend), layer, backend, compute, nodes.size // 4)
     return home.deliver(H, holder)
 
 
@@ -62,6 +56,5 @@ def rbf_features(X: Any, centers: Any, widths: Any) -> Any:
     middle = centers.mean(axis=0)
     # Distances come from ‖x‖² - 2 x·c + ‖c‖², which cancels if centres lie many widths apart.
     apart = (np.linalg.norm(centers - middle, axis=1) > 10 * widths).any()
-    return _apply(
-        X, nodes, unscaled(middle, float(np.median(widths))), "float64" if apart else None
-    )
+    scaler = unscaled(middle, float(np.median(widths)))
+    return _apply(X, nodes, scaler, "float64" if apart else None)

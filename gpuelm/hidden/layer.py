@@ -1,7 +1,7 @@
 """A fitted hidden layer, and its feature map on a device."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
@@ -72,11 +72,8 @@ class FeatureMap:
 
     def __init__(self, layer: Layer, backend: Backend) -> None:
         self.backend, self.dtype = backend, layer.dtype
-        self._stages, self._groups, self._direct_links = (
-            layer.stages,
-            layer.groups,
-            layer.direct_links,
-        )
+        self._stages, self._groups = layer.stages, layer.groups
+        self._direct_links = layer.direct_links
         self._n_features, self._n_nodes = layer.n_features, layer.n_nodes
         self._chain = Chain(layer.stages, backend)
         self._nodes = [backend.load_nodes(group.arrays, layer.dtype) for group in layer.groups]
@@ -115,14 +112,10 @@ class FeatureMap:
 
         change = with_entries(z - zero[X.indices])
         squares = with_entries(z**2 - zero[X.indices] ** 2).sum(axis=1) + zero @ zero
-        return [
-            backend.activate(
-                backend.upload(change @ group.arrays.matrix + offset, self.dtype),
-                nodes,
-                backend.upload(squares, self.dtype),
-            )
-            for group, nodes, offset in zip(self._groups, self._nodes, offsets, strict=True)
-        ]
+        upload = partial(backend.upload, dtype=self.dtype)
+        pairs = zip(self._groups, offsets, strict=True)
+        products = [upload(change @ group.arrays.matrix + offset) for group, offset in pairs]
+        return list(map(partial(backend.activate, squares=upload(squares)), products, self._nodes))
 
     def fill(self, X: Any, out: Array, shift: Array | None = None) -> None:
         """Write ``H - shift`` to the first columns of `out`. `shift` is in float64."""
@@ -134,9 +127,8 @@ class FeatureMap:
             return
         Z, links = self._inputs(X)
         for columns, nodes in zip(self._columns, self._nodes, strict=True):
-            backend.features(
-                Z, nodes, out[:, columns], None if rounded is None else rounded[columns]
-            )
+            own = None if rounded is None else rounded[columns]
+            backend.features(Z, nodes, out[:, columns], own)
         if links is not None:
             links = links if shift is None else links - shift[self._n_nodes :]
             out[:, self._n_nodes : self._n_nodes + Z.shape[1]] = backend.cast(links, self.dtype)
@@ -153,17 +145,15 @@ class FeatureMap:
         groups = [upload(on_nodes[:, columns] / unit, self.dtype) for columns in self._columns]
         return OutputWeights(groups, unit, upload(coef[:, self._n_nodes :].T), upload(intercept))
 
-    def predict(self, X: Any, readout: OutputWeights) -> Array:
+    def predict(self, X: Any, weights: OutputWeights) -> Array:
         """``H @ coef.T + intercept`` in float64, without forming H from dense inputs."""
         backend, links = self.backend, None
         if self._stays_sparse(X):
-            parts = [H @ w.T for H, w in zip(self._sparse_outputs(X), readout.groups, strict=True)]
+            parts = [H @ w.T for H, w in zip(self._sparse_outputs(X), weights.groups, strict=True)]
         else:
             Z, links = self._inputs(X)
-            parts = [
-                backend.predict(Z, *pair) for pair in zip(self._nodes, readout.groups, strict=True)
-            ]
-        total = readout.intercept
+            parts = list(map(partial(backend.predict, Z), self._nodes, weights.groups))
+        total = weights.intercept
         for part in parts:
-            total = total + backend.cast(part, "float64") * readout.unit
-        return total if links is None else total + links @ readout.links
+            total = total + backend.cast(part, "float64") * weights.unit
+        return total if links is None else total + links @ weights.links

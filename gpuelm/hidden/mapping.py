@@ -11,6 +11,9 @@ from gpuelm.backend.devices import move
 from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.source import Rows, is_on_disk
 from gpuelm.data.survey import check_finite
+from gpuelm.hidden.layer import Layer
+from gpuelm.planner.costs import mapping_flops
+from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import prediction_rows
 
 
@@ -21,15 +24,14 @@ def bring(X: Any, home: Backend, backend: Backend) -> Any:
 
 def map_rows(
     rows: Rows,
-    names: np.ndarray | None,
+    layer: Layer,
     backend: Backend,
     compute: Callable[[Any], Array],
-    *,
-    flops_per_row: float,
-    row_bytes: int,
-    memory_limit: int | None,
+    n_outputs: int,
+    names: np.ndarray | None = None,
+    memory_limit: int | None = None,
 ) -> tuple[Array, Backend]:
-    """Check X, run `compute` on `backend`, and join the results.
+    """Check X, run `compute`, which maps it through `layer` on `backend`, and join the results.
 
     Returns them and the backend that holds them: the host, unless nothing has to leave the device.
     """
@@ -40,16 +42,13 @@ def map_rows(
             check_finite(X, rows.home, names)
         return bring(X, rows.home, backend)
 
-    def unload(result: Array) -> Array:
-        return move(result, backend, target)
-
-    n_rows = rows.n_rows
-    workers = backend.workers(n_rows * flops_per_row)
+    n_rows, row_bytes = rows.n_rows, layer.on(backend).row_bytes(rows.X) + output_bytes(n_outputs)
+    workers = backend.workers(n_rows * mapping_flops(backend, rows.n_features, layer.n_nodes))
     size = prediction_rows(backend, row_bytes, workers, memory_limit)
     if n_rows <= size and workers == 1 and not is_on_disk(rows.X):
-        return unload(compute(load(rows.X))), target
+        return move(compute(load(rows.X)), backend, target), target
 
-    first = unload(compute(load(rows.read(0, 1).X)))
+    first = move(compute(load(rows.read(0, 1).X)), backend, target)
     out = target.xp.empty((n_rows, *first.shape[1:]), dtype=first.dtype, device=target.device)
 
     def task(start: int, stop: int) -> None:
@@ -57,10 +56,10 @@ def map_rows(
         for batch in rows.batches(start, stop, size):
             X = load(batch.X)  # goes up while the device works on the batch before
             if waiting is not None:
-                out[waiting[0], ...] = unload(waiting[1])
+                out[waiting[0], ...] = move(waiting[1], backend, target)
             waiting = slice(batch.start, batch.start + batch.n_rows), compute(X)
         assert waiting is not None
-        out[waiting[0], ...] = unload(waiting[1])
+        out[waiting[0], ...] = move(waiting[1], backend, target)
 
     backend.split(task, n_rows, workers)
     return out, target

@@ -157,8 +157,7 @@ def draw_nodes(
     """Nodes of gain 1 on the sampler's backend. Only the random numbers come from the host."""
     kind, upload, scaler = kind_of(activation), sampler.examples.backend.upload, sampler.scaler
     if sampler.init != "uniform":
-        return kind.draw(
-            activation, sampler, upload(_GAIN_JITTER ** rng.uniform(-1, 1, count)), rng
-        )
+        gains = upload(_GAIN_JITTER ** rng.uniform(-1, 1, count))
+        return kind.draw(activation, sampler, gains, rng)
     drawn = rng.uniform(-1, 1, (count, len(scaler.center) + 1))
     return kind.uniform(activation, drawn[:, :-1].T, drawn[:, -1]).behind(scaler).map(upload)

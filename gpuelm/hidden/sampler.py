@@ -70,16 +70,12 @@ class NodeSampler:
 
         The first rows all differ, as far as there are enough.
         """
-        backend, Z, keys = (
-            self.examples.backend,
-            self.examples.Z,
-            rng.gumbel(size=len(self.examples)),
-        )
+        backend, Z = self.examples.backend, self.examples.Z
+        keys = rng.gumbel(size=len(self.examples))
         if self.sensitivity is not None and prefer_difficult:
-            order = backend.xp.argsort(
-                -backend.upload(keys) - backend.xp.log(self.sensitivity.difficulty)
-            )
-            first = backend.take(order, backend.arange(0, count) % len(keys))
+            keys = backend.upload(keys) + backend.xp.log(self.sensitivity.difficulty)
+            order = backend.xp.argsort(-keys)
+            first = backend.take(order, backend.arange(0, count) % Z.shape[0])
         else:
             first = backend.upload(np.resize(np.argsort(-keys), count))
         rows = backend.cast(backend.take(Z, first), "float64")
@@ -90,9 +86,9 @@ class NodeSampler:
     def _partners(self, first: Array, rng: np.random.Generator) -> Array:
         """For each row, the one of a few others towards which the target changes fastest."""
         backend, Z, Y = self.examples.backend, self.examples.Z, self.examples.Y
-        xp, partners = (
-            backend.xp,
-            backend.upload(rng.integers(len(self.examples), size=(_PARTNERS, first.shape[0]))),
+        xp = backend.xp
+        partners = backend.upload(
+            rng.integers(len(self.examples), size=(_PARTNERS, first.shape[0]))
         )
         rows = backend.take(Z, first)
         steps = (backend.take(Z, partners[i, :]) - rows for i in range(_PARTNERS))
@@ -131,31 +127,24 @@ class NodeSampler:
         Some become steep steps in one or two important inputs, which follow the thresholds that
         tabular data are full of, and which a sum over all inputs blurs.
         """
-        backend, xp, (count, n_features) = (
-            self.examples.backend,
-            self.examples.backend.xp,
-            directions.shape,
-        )
+        backend, xp = self.examples.backend, self.examples.backend.xp
+        (count, n_features) = directions.shape
         is_narrow = rng.random(count) < _NARROW_SHARE
         shape = 2, int(is_narrow.sum())
         picks, steps = backend.upload(rng.random(shape)), rng.standard_normal(shape)
         steps[1] *= rng.random(shape[1]) < 0.5
         # A little of every direction stays, in case the pilot missed it.
         directions *= 0.05 / n_features**0.5
-        directions += (
-            backend.upload(rng.standard_normal((count, found.root.shape[1]))) @ found.root.T
-        )
+        gaussian = backend.upload(rng.standard_normal((count, found.root.shape[1])))
+        directions += gaussian @ found.root.T
         narrow = backend.upload(is_narrow, "float64")
         directions *= 1 - narrow[:, None]
         shares = xp.cumulative_sum(found.importance)
-        flat, starts = (
-            xp.reshape(directions, (-1,)),
-            backend.upload(np.flatnonzero(is_narrow) * n_features),
-        )
+        flat = xp.reshape(directions, (-1,))
+        starts = backend.upload(np.flatnonzero(is_narrow) * n_features)
         for i in range(2 if shape[1] else 0):
             inputs = xp.searchsorted(shares / shares[-1], picks[i, :], side="right")
-            sizes = backend.upload(steps[i]) / xp.sqrt(
-                backend.take(self.examples.variance, inputs) + 1e-30
-            )
+            spreads = xp.sqrt(backend.take(self.examples.variance, inputs) + 1e-30)
+            sizes = backend.upload(steps[i]) / spreads
             flat = backend.put(flat, starts + inputs, backend.take(flat, starts + inputs) + sizes)
         return xp.reshape(flat, directions.shape), gains * (1 + (_NARROW_GAIN - 1) * narrow)

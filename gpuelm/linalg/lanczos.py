@@ -48,10 +48,8 @@ class _CrossValidation:
         self._watched = xp.reshape(without * (len(sample) + 1) + chosen[:, None], (-1,))
         omitted = xp.reshape(without * shape.n_rows + self.rows.positions[:, None], (-1,))
         noise = backend.zeros((count, shape.n_rows), shape.dtype)
-        mask = xp.reshape(noise + 1, (-1,))
-        mask = xp.reshape(
-            backend.put(mask, omitted, backend.zeros(omitted.shape, shape.dtype)), noise.shape
-        )
+        zeros = backend.zeros(omitted.shape, shape.dtype)
+        mask = xp.reshape(backend.put(xp.reshape(noise + 1, (-1,)), omitted, zeros), noise.shape)
 
         targets = self._sampled.product(backend.upload(np.eye(K, shape.width, shape.n_columns + 1)))
         self.targets = backend.cast(backend.take(targets.T, chosen), "float64")

@@ -142,9 +142,8 @@ def sketch_lstsq(
     with matrix.exclusive():
         system = _System(matrix, B, alpha)
         operator, options = system.operator, Options(system.alpha, tol=tol)
-        size = sketch_size(
-            operator.shape, options, backend, Budget.of(None, backend), is_stored=True
-        )
+        budget = Budget.of(None, backend)
+        size = sketch_size(operator.shape, options, backend, budget, is_stored=True)
         found = SketchedRidge(operator, size, seed).solve(system.alpha, None, tol, max_iter)
         coef = found.coef
         if not found.converged:

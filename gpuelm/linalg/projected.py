@@ -77,10 +77,8 @@ class Projection:
             if first or stride > 1:  # where looking is free, the start may already be good enough
                 for _ in range(min(stride, recurrence.max_steps - recurrence.n_steps)):
                     recurrence.step()
-            V, scalars = (
-                recurrence.basis[:, first : recurrence.n_steps + 1, :],
-                recurrence.scalars(first),
-            )
+            V = recurrence.basis[:, first : recurrence.n_steps + 1, :]
+            scalars = recurrence.scalars(first)
             seen = watch(backend.xp.permute_dims(V, (1, 0, 2)), scalars) if watch else scalars
             scalars, seen = backend.fetch(scalars, seen)
             for k, step in enumerate(scalars, first):

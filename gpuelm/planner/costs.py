@@ -23,9 +23,9 @@ def fit_flops(n_rows: int, n_features: int, n_hidden: int) -> float:
     return float(n_rows) * n_hidden * (min(n_rows, n_hidden) + 2 * n_features)
 
 
-def entry_cost(backend: Backend, n_features: int) -> float:
-    """Making one entry of H."""
-    return backend.rates.entry + 2 * n_features
+def mapping_flops(backend: Backend, n_features: int, n_hidden: int) -> float:
+    """Making one row of H."""
+    return n_hidden * (backend.rates.entry + 2 * n_features)
 
 
 def _direct_cost(shape: Shape, options: Options, backend: Backend, entry: float) -> float:
@@ -75,10 +75,8 @@ def sketch_size(
     shape: Shape, options: Options, backend: Backend, budget: Budget, *, is_stored: bool = False
 ) -> int:
     """The cheapest number of sketch rows. A larger sketch costs more, and saves passes."""
-    entry, sizes = (
-        0 if is_stored else 1.5 * backend.rates.entry,
-        [n * shape.width for n in SKETCH_SIZES],
-    )
+    entry = 0 if is_stored else 1.5 * backend.rates.entry
+    sizes = [n * shape.width for n in SKETCH_SIZES]
     sizes = [n for n in sizes if budget.holds(2 * sketch_bytes(shape, options, n))] or sizes[:1]
     return min(sizes, key=lambda size: _sketch_cost(shape, options, backend, budget, entry, size))
 

@@ -64,10 +64,8 @@ def share_memory(
 
     More steps take up to half of what is left beside the whole matrix, and kept rows the rest.
     """
-    least, needed = (
-        _least_steps(shape, options),
-        partial(lanczos_bytes, shape, options, n_validated=n_validated),
-    )
+    least = _least_steps(shape, options)
+    needed = partial(lanczos_bytes, shape, options, n_validated=n_validated)
     sampled = keep(replace(shape, n_rows=n_validated), budget.less(needed(least)).share(0.2))
     left = budget.less(needed(least) + sampled.size)
     if (whole := keep(shape, left)).n_rows == shape.n_rows:

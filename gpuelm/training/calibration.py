@@ -55,10 +55,8 @@ class Calibration:
         if coding.kind != "classes":
             return scores
         # Where rounding has made a tie, the predicted class wins it.
-        chosen, first = (
-            coding.decide(outputs, backend)[:, None],
-            xp.argmax(scores, axis=1, keepdims=True),
-        )
+        chosen = coding.decide(outputs, backend)[:, None]
+        first = xp.argmax(scores, axis=1, keepdims=True)
         top = xp.take_along_axis(scores, first, axis=1)
         wins = backend.arange(0, scores.shape[1]) == xp.where(first == chosen, -1, chosen)
         return xp.where(wins, xp.nextafter(top, xp.full_like(top, np.inf)), scores)

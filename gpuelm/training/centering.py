@@ -37,10 +37,9 @@ class Centering:
             heaviest = float(sample.home.xp.max(sample.weight)) if sample.is_weighted else 1
         weight_unit = float(10.0 ** np.round(np.log10(heaviest)))
         if intercept:
+            X = bring(sample.head(_SHIFT_ROWS).X, sample.home, backend)
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
-                H = layer.on(backend).transform(
-                    bring(sample.head(_SHIFT_ROWS).X, sample.home, backend)
-                )
+                H = layer.on(backend).transform(X)
                 means = backend.cast(xp.mean(backend.cast(H, "float64"), axis=0), layer.dtype)
             (shift,) = backend.fetch(means)
         if sample.coding.kind != "regression":

@@ -42,20 +42,14 @@ class Design(Problem):
         self.shape = Shape(*sizes, intercept, layer.dtype, source.local)
         self._target_shift, self._target_unit = self.centering.targets_on(self.backend)
         self._map = layer.on(self.backend)
-        self._shift = (
-            None if self.centering.shift is None else self.backend.upload(self.centering.shift)
-        )
+        self._shift = move(self.centering.shift, CPU, self.backend)
         self.making_bytes = self._map.row_bytes(self.sample.X) + output_bytes(self.shape.n_targets)
 
     def blocks(
         self, start: int, stop: int, size: int, out: Array | None = None
     ) -> Iterator[tuple[int, Array]]:
-        rows, backend, shape, unit = (
-            self.source,
-            self.backend,
-            self.shape,
-            self.centering.weight_unit,
-        )
+        rows, backend, shape = self.source, self.backend, self.shape
+        unit = self.centering.weight_unit
         assert isinstance(rows, Rows)
         xp, n, buffer = backend.xp, shape.n_columns, out
         if buffer is None:
@@ -67,9 +61,8 @@ class Design(Problem):
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
                 self._map.fill(bring(batch.X, rows.home, backend), block, self._shift)
                 block[:, n] = 1.0
-                block[:, n + 1 :] = backend.cast(
-                    (Y - self._target_shift) / self._target_unit, shape.dtype
-                )
+                Y = (Y - self._target_shift) / self._target_unit
+                block[:, n + 1 :] = backend.cast(Y, shape.dtype)
                 if batch.weight is not None or unit != 1:
                     weight = move(batch.weight, rows.home, backend)
                     weight = (xp.ones_like(Y[:, 0]) if weight is None else weight) / unit
@@ -82,18 +75,15 @@ class Design(Problem):
         size = min(size, validation_rows(self.shape.n_targets, self.budget))
         sample, unit = self.sample.head(size).on(self.backend), self.centering.weight_unit
         problem = Design(sample.rows, self.layer, self.centering, sample, self.backend, self.budget)
-        return ValidationRows(
-            problem, sample.numbers, sample.weight / unit, sample.represented_weight / unit
-        )
+        weight, represented = sample.weight / unit, sample.represented_weight / unit
+        return ValidationRows(problem, sample.numbers, weight, represented)
 
     def total(self, statistic: Callable[[Problem], Array]) -> Array:
         if self.source.local:
             return statistic(self)
         self.progress.stage("Gathering statistics")
-        example = self.sample.head(_EXAMPLE_ROWS).on(CPU)
-        task = partial(
-            _remote, statistic, replace(self.layer), self.centering, example, self.resources
-        )
+        example, layer = self.sample.head(_EXAMPLE_ROWS).on(CPU), replace(self.layer)
+        task = partial(_remote, statistic, layer, self.centering, example, self.resources)
         return self.backend.upload(self.source.fold(task, add))
 
 

@@ -64,11 +64,8 @@ def fit_intervals(held_out: HeldOut) -> Intervals:
     n_bins = int(np.clip(n_effective // _ROWS_PER_BIN, 1, _MOST_BINS))
     # Bins of consecutive ranks. The shorter ones repeat their last, with the weight 0.
     counts = n_rows // n_bins + (np.arange(n_bins)[:, None] < n_rows % n_bins)
-    places, first, last = (
-        backend.arange(0, int(counts[0, 0])),
-        backend.upload(counts.cumsum(0) - counts),
-        backend.upload(counts - 1),
-    )
+    places, first = backend.arange(0, int(counts[0, 0])), backend.upload(counts.cumsum(0) - counts)
+    last = backend.upload(counts - 1)
     ranks, is_own = first + xp.minimum(places, last), backend.cast(places <= last, "float64")
     middle = first + xp.concat([last // 2, (last + 1) // 2], axis=1)
     # A bin's size is the mean of a few quantiles near the usual coverages: steady despite outliers.
@@ -83,13 +80,11 @@ def fit_intervals(held_out: HeldOut) -> Intervals:
         outputs = held_out.outputs[:, k]
         errors, order = xp.abs(held_out.targets[:, k] - outputs), xp.argsort(outputs, stable=True)
         rows, centers = at(order, ranks), xp.mean(at(outputs, at(order, middle)), axis=1)
-        sizes = xp.mean(
-            _quantiles(backend, at(errors, rows), at(weight, rows) * is_own, usual), axis=1
-        )
+        near_usual = _quantiles(backend, at(errors, rows), at(weight, rows) * is_own, usual)
+        sizes = xp.mean(near_usual, axis=1)
         sizes = backend.nonzero_or_one(xp.maximum(sizes, 0.01 * xp.max(sizes)))
         scores = errors / backend.interp(outputs, centers, sizes)
-        fitted.append(
-            (centers, sizes, _quantiles(backend, scores[None, :], weight[None, :], levels)[0, :])
-        )
+        quantiles = _quantiles(backend, scores[None, :], weight[None, :], levels)
+        fitted.append((centers, sizes, quantiles[0, :]))
     centers, sizes, quantiles = backend.fetch(*map(xp.stack, zip(*fitted, strict=True)))
     return Intervals(centers, sizes, _LEVELS, quantiles)

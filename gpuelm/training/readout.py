@@ -12,7 +12,7 @@ from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget, MemoryLimitError
-from gpuelm.planner.costs import WORTH_FLOAT32, choose_solver, entry_cost
+from gpuelm.planner.costs import WORTH_FLOAT32, choose_solver, mapping_flops
 from gpuelm.planner.shape import Shape
 from gpuelm.training.design import Design
 from gpuelm.training.settings import Settings
@@ -35,7 +35,7 @@ def pick_solver(
     """Resolve "auto", and refuse a solver that cannot do the job. Also return its least bytes."""
     name, options = settings.solver, settings.options
     if name == "auto":
-        name = choose_solver(shape, options, backend, budget, entry_cost(backend, n_features))
+        name = choose_solver(shape, options, backend, budget, mapping_flops(backend, n_features, 1))
     if name != "direct" and not shape.local:
         raise ValueError(
             f"solver={name!r} cannot work on a Dask collection. Use solver='direct' or 'auto'."
@@ -52,13 +52,10 @@ def solve_soundly(
     """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
     design, options = design_in(dtype), settings.options
     centering, may_widen = design.centering, settings.dtype == "auto" and dtype == "float32"
-    solver, _ = pick_solver(
-        settings, design.shape, design.backend, design.budget, design.source.n_features
-    )
+    job = design.shape, design.backend, design.budget, design.source.n_features
+    solver, ridge = pick_solver(settings, *job)[0], options.alpha and centering.ridge(options.alpha)
     try:
-        found = SOLVERS[solver].solve(
-            design, replace(options, alpha=options.alpha and centering.ridge(options.alpha))
-        )
+        found = SOLVERS[solver].solve(design, replace(options, alpha=ridge))
     except PrecisionError:
         if not may_widen:
             raise

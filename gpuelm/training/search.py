@@ -84,15 +84,12 @@ class _Search:
     def _fit(self, choices: list[_Choice]) -> None:
         """Find the weighted squared leave-one-out errors of the second half, for each choice."""
         examples, backend, xp = self.examples, self.examples.backend, self.examples.backend.xp
+        boost, half = self.boost, len(self._first_half)
         for has_links, alike in groupby(choices, lambda choice: choice.direct_links):
-            batch = list(alike)
-            layers = [
-                [n.with_gain(c.gain / self.boost) for n in self._nodes[c.init]] for c in batch
-            ]
-            blocks = pilot_blocks(examples, layers, self.links if has_links else None)
-            _, squares = solve_batch(
-                backend, blocks, examples.Y, examples.weight, len(self._first_half)
-            )
+            batch, links = list(alike), self.links if has_links else None
+            layers = [[n.with_gain(c.gain / boost) for n in self._nodes[c.init]] for c in batch]
+            blocks = pilot_blocks(examples, layers, links)
+            _, squares = solve_batch(backend, blocks, examples.Y, examples.weight, half)
             squares = xp.where(xp.any(xp.isnan(squares), axis=1, keepdims=True), 1e30, squares)
             self._errors.update(zip(batch, xp.unstack(squares), strict=True))
 
@@ -131,10 +128,8 @@ def choose_recipe(
     columns, n_features = survey.columns, len(scaler.center)
     n_rows, n_nodes = pilot_size(n_features, survey.sample.coding.n_outputs, budget)
     sample = survey.sample.head(n_rows).on(backend)
-    examples = _examples(scaler, survey, sample, seed)
-    can_judge = (
-        sample.y is not None and len(examples) >= FEWEST_EXAMPLES and survey.sample.targets[2]
-    )
+    examples, n_rows = _examples(scaler, survey, sample, seed), sample.n_rows
+    can_judge = sample.y is not None and n_rows >= FEWEST_EXAMPLES and survey.sample.targets[2]
     functions, is_uniform = [ACTIVATIONS[name] for name in spec.activations], spec.init == "uniform"
     usual_init = "adaptive" if can_judge and columns.count >= _ROWS_TO_ADAPT else "normal"
     usual_gain = 1.0 if is_uniform else max(function.usual_gain for function in functions)
@@ -148,16 +143,14 @@ def choose_recipe(
         and n_features <= min(spec.n_hidden, PILOT_NODES) // 2
         and bool((reach / scaler.scale < _LARGEST_LINK).all())
     )
-    open_gain = (
-        spec.gain is None and not is_uniform and not all(f.is_homogeneous for f in functions)
-    )
+    open_gain = not (spec.gain or is_uniform or all(f.is_homogeneous for f in functions))
     if can_judge and (open_gain or open_links or spec.init == "auto"):
         links = None
         if open_links or (choice.direct_links and n_features <= PILOT_NODES):
             links = Chain((scaler,), backend)(sample.X)[0]
             links = backend.xp.clip(links, -_LARGEST_LINK, _LARGEST_LINK)
         # A model with several times the pilots' nodes and rows resolves finer detail than they do.
-        larger = min(spec.n_hidden / n_nodes, columns.count / len(examples))
+        larger = min(spec.n_hidden / n_nodes, columns.count / n_rows)
         boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
         # The pilots choose between rules, for which float32 is plenty.
         rough = replace(examples, Z=backend.cast(examples.Z, "float32"))

@@ -1,11 +1,11 @@
 """The one fit sequence: survey the rows, fit the features, fit the readout, calibrate."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
-import scipy.sparse
+from scipy.sparse import issparse
 
 from gpuelm._progress import Progress
 from gpuelm.backend.cpu import CPU
@@ -79,16 +79,15 @@ class Fit:
 
     @contextmanager
     def running(self) -> Iterator[Self]:
-        with self._on_device(), self.progress:
+        with self._on_device(), closing(self.progress):
             try:
                 yield self
             except PrecisionError as error:
                 raise PrecisionError(f"{error} scaling='robust' scales the inputs.") from None
 
     def reserve_layer(self) -> None:
-        self.budget = beside_layer(
-            self.budget, self.source.n_features, self.settings.layer.n_hidden
-        )
+        n_features, n_hidden = self.source.n_features, self.settings.layer.n_hidden
+        self.budget = beside_layer(self.budget, n_features, n_hidden)
 
     def reserve_memory(self) -> int:
         """Refuse a job that cannot fit, before any work. Return the bytes that it wants."""
@@ -99,11 +98,7 @@ class Fit:
     def _upload_rows(self, reserved: int) -> None:
         """Dense rows go to the device once, if they fit. Otherwise each pass sends them."""
         rows = self.source
-        if (
-            self.backend in (CPU, rows.home)
-            or not isinstance(rows, Rows)
-            or scipy.sparse.issparse(rows.X)
-        ):
+        if self.backend in (CPU, rows.home) or not isinstance(rows, Rows) or issparse(rows.X):
             return
         if is_worth_uploading(size := rows.n_rows * rows.row_bytes, self.budget.less(reserved)):
             self.source, self.budget = rows.on(self.backend), self.budget.less(size)
@@ -128,23 +123,14 @@ class Fit:
         """The least-squares problem of a layer on these rows."""
         settings, backend = self.settings, self.backend
         centering = centering or Centering.of(layer, self.survey, backend, settings.intercept)
-        return Design(
-            self.source,
-            layer,
-            centering,
-            self.survey.sample,
-            backend,
-            self.budget,
-            settings.resources,
-            self.progress,
-        )
+        where = backend, self.budget, settings.resources, self.progress
+        return Design(self.source, layer, centering, self.survey.sample, *where)
 
     def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
         """The model, and its out-of-sample outputs for the sample, in the user's units."""
-        layer = self.draw_layer(recipe, first_dtype(self.settings, self.flops))
-        return solve_soundly(
-            lambda dtype: self.design(replace(layer, dtype=dtype)), layer.dtype, self.settings
-        )
+        dtype = first_dtype(self.settings, self.flops)
+        layer = self.draw_layer(recipe, dtype)
+        return solve_soundly(lambda d: self.design(replace(layer, dtype=d)), dtype, self.settings)
 
     def calibrate(self, held_out: HeldOut) -> Uncertainty:
         if self.schema.coding.kind == "regression":

@@ -1,20 +1,15 @@
 """The NumPy backend."""
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 import scipy.linalg
 
 from gpuelm.backend.cpu import dense, features, products, threads
-from gpuelm.backend.nodes import NodeArrays
 from gpuelm.backend.portable import Array, Backend, Rates
-
-T = TypeVar("T")
 
 
 def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
@@ -25,14 +20,17 @@ def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
 class CpuBackend(Backend):
     block_bytes = 1 << 23
 
+    split, exclusive = staticmethod(threads.split), staticmethod(threads.serial_blas)
+    load_nodes, activate = staticmethod(features.load), staticmethod(features.activate)
+    predict, features = staticmethod(features.predict), staticmethod(features.features)
+    sketch, sweep = staticmethod(products.sketch), staticmethod(products.sweep)
+    greville_update = staticmethod(products.greville_update)
+
     def __init__(self) -> None:
         super().__init__(np, "cpu")
 
     def __reduce__(self) -> str:
         return "CPU"
-
-    def empty(self, shape: tuple[int, ...], dtype: str = "float64") -> Array:
-        return np.empty(shape, dtype)
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype, copy=False)
@@ -62,9 +60,6 @@ class CpuBackend(Backend):
     def interp(self, x: Array, knots: Array, values: Array) -> Array:
         return np.interp(x, knots, values)
 
-    def exclusive(self) -> AbstractContextManager[Any]:
-        return threads.serial_blas()
-
     @cached_property
     def rates(self) -> Rates:  # type: ignore[override]
         # Past a few cores, memory is taken to keep up with the root of their number.
@@ -73,21 +68,6 @@ class CpuBackend(Backend):
 
     def workers(self, flops: float = math.inf) -> int:
         return threads.workers_for(min(flops, 1e18))
-
-    def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
-        return threads.split(task, n_rows, workers)
-
-    def load_nodes(self, nodes: NodeArrays, dtype: str) -> Any:
-        return features.load(nodes, dtype)
-
-    def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
-        return features.activate(products, nodes, squares)
-
-    def features(self, Z: Array, nodes: Any, out: Array, shift: Array | None = None) -> None:
-        features.features(Z, nodes, out, shift)
-
-    def predict(self, Z: Array, nodes: Any, coef: Array) -> Array:
-        return features.predict(Z, nodes, coef)
 
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
         dense.syrk(A, out, outer)
@@ -124,15 +104,6 @@ class CpuBackend(Backend):
             except np.linalg.LinAlgError:  # divide and conquer can fail where QR iteration does not
                 U, s, Vt = scipy.linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
                 return U, s, Vt
-
-    def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
-        products.sketch(S, A, buckets, signs)
-
-    def sweep(self, A: Array, V: Array, U: Array, scale: Array, mask: Array | None) -> Array:
-        return products.sweep(A, V, U, scale, mask)
-
-    def greville_update(self, q: Array, residual: Array, leverage: Array) -> Array:
-        return products.greville_update(q, residual, leverage)
 
 
 CPU = CpuBackend()

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuelm.backend.cpu.products import multiply
 from gpuelm.backend.cpu.threads import stop_if_abandoned
-from gpuelm.backend.nodes import Activation, NodeArrays
+from gpuelm.backend.nodes import Activation, Array, NodeArrays
 
 _TILE_BYTES = 3 << 19
 _LONG_ROW = 512
@@ -49,7 +49,7 @@ def _products(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.nda
         yield slice(start, start + len(z)), tile
 
 
-def activate(products: np.ndarray, nodes: AffineNodes, squares: np.ndarray | None) -> np.ndarray:
+def activate(products: Array, nodes: AffineNodes, squares: Array | None = None) -> Array:
     """The nodes' outputs from ``Z @ matrix``, in place."""
     if nodes.activation.is_radial:
         assert squares is not None
@@ -63,7 +63,9 @@ def activate(products: np.ndarray, nodes: AffineNodes, squares: np.ndarray | Non
     return products
 
 
-def features(Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: np.ndarray | None) -> None:
+def features(
+    Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: Array | None = None
+) -> None:
     centred = nodes.activation.centred
     if shift is not None and centred:
         shift = 2 * shift - 1

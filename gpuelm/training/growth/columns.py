@@ -27,9 +27,8 @@ def write_nodes(base: Design, nodes: Sequence[Node], out: Array) -> None:
     groups, order = group(nodes)
     layer = replace(base.layer, groups=groups, direct_links=False)
     # With a shift, even of zero, the nodes are worked out as prediction works them out.
-    design = replace(
-        base, layer=layer, centering=replace(base.centering, shift=np.zeros(len(nodes)))
-    )
+    centering = replace(base.centering, shift=np.zeros(len(nodes)))
+    design = replace(base, layer=layer, centering=centering)
     write_transposed(design, slice(0, len(nodes)), out)
     if len(groups) > 1:
         backend, n_rows = base.backend, base.shape.n_rows

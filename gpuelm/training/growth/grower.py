@@ -15,8 +15,9 @@ from gpuelm.planner.rows import SAMPLE_ROWS
 from gpuelm.training.design import Design
 from gpuelm.training.growth.columns import accuracy_measure, write_nodes, write_transposed
 from gpuelm.training.growth.history import History
-from gpuelm.training.growth.nodes import Node, Supply, repeats
+from gpuelm.training.growth.nodes import Node, Supply, each_node, repeats
 from gpuelm.training.growth.settings import GrowthSettings
+from gpuelm.training.state import Grown
 
 # n_candidates="auto" draws up to this many, and one once few of the latest places had a winner.
 _MOST_CANDIDATES, _LATEST, _FEWEST_WINNERS = 16, 32, 4
@@ -67,12 +68,13 @@ class Grower:
         fit.skip_unit_leverage_rows()
         self.nodes: list[Node] = []
         per_square = 1 / (weight * shape.n_targets)
-        self.history = History(
-            settings, per_square, float(np.max(centering.target_unit)), n_fitted, began
-        )
+        unit = float(np.max(centering.target_unit))
+        self.history = History(settings, per_square, unit, n_fitted, began)
 
-    def rebuild(self, nodes: Sequence[Node], penalties: np.ndarray) -> None:
+    def rebuild(self, earlier: Grown) -> None:
         """Add the nodes of an earlier fit."""
+        grouped = [node for nodes in earlier.model.layer.groups for node in each_node(nodes)]
+        nodes, penalties = [grouped[i] for i in earlier.order], earlier.selection_penalties
         while (start := len(self.nodes)) < len(nodes):
             block = slice(start, start + self._places(self._block))
             self._record(nodes[block], self._add(nodes[block]), penalties[block])
@@ -104,9 +106,8 @@ class Grower:
         rows = self._base.validation_rows(SAMPLE_ROWS)
         targets, residuals, leverage = self._fit.at_rows(rows.positions)
         allowance = np.exp(min(sum(self.history.penalties[: len(self.nodes)]) / 2, 100))
-        residuals = left_out(
-            self._base.backend, residuals * float(allowance), leverage, self._base.shape.dtype
-        )
+        backend, dtype = self._base.backend, self._base.shape.dtype
+        residuals = left_out(backend, residuals * float(allowance), leverage, dtype)
         return held_out(rows, targets, residuals)
 
     def weights(self) -> Weights:

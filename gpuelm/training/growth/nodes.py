@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuelm.hidden.activations import ACTIVATIONS
-from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, make_nodes
 from gpuelm.hidden.recipe import Recipe
 
@@ -29,14 +28,9 @@ class Node(NamedTuple):
         return self._replace(column=self.column.copy())
 
 
-def _each(group: Nodes) -> list[Node]:
+def each_node(group: Nodes) -> list[Node]:
     pairs = zip(group.arrays.matrix.T, group.arrays.vector.tolist(), strict=True)
     return [Node(group.activation, *pair) for pair in pairs]
-
-
-def nodes_of(layer: Layer, order: np.ndarray) -> list[Node]:
-    nodes = [node for group in layer.groups for node in _each(group)]
-    return [nodes[i] for i in order]
 
 
 def group(nodes: Sequence[Node]) -> tuple[tuple[Nodes, ...], np.ndarray]:
@@ -89,5 +83,5 @@ class Supply:
         slot = activation, n_places == _PLACES_PER_DRAW
         if slot not in self._latest or self._latest[slot][0] != key:
             rng = np.random.default_rng(key)
-            self._latest[slot] = key, _each(self.recipe.draw(activation, n_places * each, rng))
+            self._latest[slot] = key, each_node(self.recipe.draw(activation, n_places * each, rng))
         return self._latest[slot][1][offset * each : (offset + 1) * each]

@@ -13,6 +13,7 @@ from gpuelm.data.dataset import Schema
 from gpuelm.data.source import Source
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.planner.costs import fit_flops
@@ -21,7 +22,7 @@ from gpuelm.planner.shape import Options
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.growth.grower import Grower
-from gpuelm.training.growth.nodes import Supply, group, nodes_of
+from gpuelm.training.growth.nodes import Supply, group
 from gpuelm.training.growth.settings import PLANNED_NODES, GrowthSettings
 from gpuelm.training.sequence import Fit
 from gpuelm.training.state import Grown, Model
@@ -31,26 +32,24 @@ class Growth(Fit):
     """Grows a model from nothing, or on from an `earlier` one with its layer's choices."""
 
     settings: GrowthSettings
+    _record: tuple[Any, ...]
 
     def __init__(
         self, source: Source, schema: Schema, settings: GrowthSettings, earlier: Grown | None
     ) -> None:
-        self._began, self._earlier, self._alpha = (
-            time.perf_counter(),
-            earlier,
-            settings.options.alpha,
-        )
+        self._began, self._earlier = time.perf_counter(), earlier
+        self._alpha = settings.options.alpha
         if earlier is not None:
             old = earlier.model.layer
-            spec = replace(
-                settings.layer, init=old.init, gain=old.gain, direct_links=old.direct_links
-            )
+            fixed = old.init, old.gain, old.scaler.kind, old.direct_links
+            spec = LayerSpec(settings.layer.n_hidden, settings.layer.activations, *fixed)
             settings = replace(settings, layer=spec)
             self._alpha = earlier.model.alpha if self._alpha is None else self._alpha
         super().__init__(source, schema, settings)
 
     def run(self) -> Grown:
-        return Grown(**vars(super().run()), **self._record)
+        fitted = super().run()
+        return Grown(fitted.schema, fitted.model, fitted.uncertainty, *self._record)
 
     @property
     def flops(self) -> float:
@@ -81,25 +80,18 @@ class Growth(Fit):
         """The ridge of least leave-one-out error for the first nodes, on the sampled rows."""
         n_nodes = int(np.clip(affordable_width(self.budget) - width, 16, PLANNED_NODES))
         groups, _ = group([supply.candidates(place, 1)[0] for place in range(n_nodes)])
-        design, backend = (
-            self.design(supply.recipe.layer(groups, self.settings.dtype)),
-            self.backend,
-        )
-        sample = design.sample.on(backend)
-        sample = replace(
-            sample, numbers=backend.arange(0, sample.n_rows), threshold=backend.zeros(())
-        )
-        pilot = Design(
-            sample.rows, design.layer, design.centering, sample, backend, self.budget.share(1 / 2)
-        )
+        design = self.design(supply.recipe.layer(groups, self.settings.dtype))
+        backend = self.backend
+        sample, budget = design.sample.on(backend), self.budget.share(1 / 2)
+        numbers, threshold = backend.arange(0, sample.n_rows), backend.zeros(())
+        sample = replace(sample, numbers=numbers, threshold=threshold)
+        pilot = Design(sample.rows, design.layer, design.centering, sample, backend, budget)
         return solve_direct(pilot, Options()).alpha * design.centering.weight_unit
 
     def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
         settings, earlier, footprint = self.settings, self._earlier, self._footprint()
-        supply, bare = (
-            Supply(recipe, settings.layer.activations, settings.options.seed),
-            recipe.layer((), settings.dtype),
-        )
+        supply = Supply(recipe, settings.layer.activations, settings.options.seed)
+        bare = recipe.layer((), settings.dtype)
         # The outputs are not balanced, as the target RMSE is in y's units.
         centering = Centering.of(bare, self.survey, self.backend, settings.intercept, balance=False)
         base = replace(self.design(bare, centering), budget=footprint.scratch)
@@ -109,9 +101,7 @@ class Growth(Fit):
         n_fitted = len(earlier.order) if earlier else 0
         grower = Grower(base, settings, alpha, footprint.pool(), n_fitted, self._began)
         if earlier:
-            grower.rebuild(
-                nodes_of(earlier.model.layer, earlier.order), earlier.selection_penalties
-            )
+            grower.rebuild(earlier)
         next_place = grower.grow(supply, earlier.next_place if earlier else 0)
         held_out = centering.outputs(grower.held_out())
         if settings.prune:
@@ -121,21 +111,14 @@ class Growth(Fit):
         history, (groups, order) = grower.history.arrays(), group([grower.nodes[i] for i in kept])
         if settings.target is not None and not grower.history.is_reached:
             warnings.warn(_shortfall(settings, history, alpha), ConvergenceWarning, stacklevel=5)
-        self._record: dict[str, Any] = {
-            "history": history,
-            "order": order,
-            "selection_penalties": np.array(grower.history.penalties)[kept],
-            "seed": settings.options.seed,
-            "next_place": next_place,
-        }
+        penalties = np.array(grower.history.penalties)[kept]
+        self._record = history, order, penalties, settings.options.seed, next_place
         if centering.shift is not None:
-            centering = replace(
-                centering, shift=np.concatenate([np.zeros(len(kept)), centering.shift])
-            )
-        weights = centering.weights(np.hstack([on_nodes[:, np.argsort(order)], on_others]))
-        return Model(
-            recipe.layer(groups, settings.dtype), *weights, "greville", self.backend.name, alpha
-        ), held_out
+            shift = np.concatenate([np.zeros(len(kept)), centering.shift])
+            centering = replace(centering, shift=shift)
+        layer = recipe.layer(groups, settings.dtype)
+        coef, intercept = centering.weights(np.hstack([on_nodes[:, np.argsort(order)], on_others]))
+        return Model(layer, coef, intercept, "greville", self.backend.name, alpha), held_out
 
 
 def _shortfall(settings: GrowthSettings, history: dict[str, np.ndarray], alpha: float) -> str:

@@ -30,10 +30,8 @@ class GrowthSettings(Settings):
 
 
 def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
-    max_hidden, initial_hidden = (
-        read_count(estimator, "max_hidden"),
-        read_count(estimator, "initial_hidden"),
-    )
+    max_hidden = read_count(estimator, "max_hidden")
+    initial_hidden = read_count(estimator, "initial_hidden")
     if initial_hidden > max_hidden:
         raise ValueError(
             f"initial_hidden={initial_hidden} is above max_hidden={max_hidden}. Lower the first, "
@@ -44,16 +42,11 @@ def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
             f"A growing layer draws its own nodes, so init must be one of {('auto', *INITS)}. "
             "ELMRegressor and ELMClassifier take given nodes."
         )
-    if classify:
-        target = check_number(
-            "target_accuracy", estimator.target_accuracy, low=0, high=1, strict=True, other=(None,)
-        )
-    else:
-        target = check_number("target_rmse", estimator.target_rmse, low=0, other=(None,))
-    n_candidates, common = (
-        read_count(estimator, "n_candidates", ("auto",)),
-        read_predictor_settings(estimator, PLANNED_NODES),
-    )
+    name, high = ("target_accuracy", 1) if classify else ("target_rmse", np.inf)
+    target = getattr(estimator, name)
+    target = check_number(name, target, low=0, high=high, strict=classify, other=(None,))
+    n_candidates = read_count(estimator, "n_candidates", ("auto",))
+    common = read_predictor_settings(estimator, PLANNED_NODES)
     return GrowthSettings(
         **vars(replace(common, dtype="float64" if common.dtype == "auto" else common.dtype)),
         max_hidden=max_hidden,

@@ -1,7 +1,6 @@
 """Rows that a stream has checked and copied, but not yet added to its totals."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import move
 from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Rows, Source, stack
+from gpuelm.data.source import Rows, stack
 from gpuelm.data.survey import check_finite
 from gpuelm.data.targets import Coding
 from gpuelm.training.streams.totals import Part, Totals
@@ -33,11 +32,7 @@ class Chunk:
         return len(self.y)
 
     @classmethod
-    def copy_of(cls, source: Source, decay: float, schema: Schema) -> "Chunk":
-        return replace(source.fold(partial(cls._of_rows, schema), _join_two), decay=decay)
-
-    @classmethod
-    def _of_rows(cls, schema: Schema, rows: Rows) -> "Chunk":
+    def copy_of(cls, schema: Schema, rows: Rows) -> "Chunk":
         batch, home = rows.read(0, rows.n_rows), rows.home
         with home.active():
             check_finite(batch.X, home, schema.names)
@@ -78,10 +73,6 @@ class Chunk:
         return True
 
 
-def _join_two(first: Chunk, second: Chunk) -> Chunk:
-    return join((first, second))
-
-
 def dwarfs(chunk: Chunk, earlier: Chunk | Totals, coding: Coding) -> bool:
     """Whether some rows hold values so much larger than the earlier that float32 may overflow."""
 
@@ -96,7 +87,7 @@ def dwarfs(chunk: Chunk, earlier: Chunk | Totals, coding: Coding) -> bool:
     return bool((sizes(chunk) > 1e6 * sizes(earlier)).any())
 
 
-def join(chunks: tuple[Chunk, ...]) -> Chunk:
+def join(*chunks: Chunk) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     weights, decay = [], 1.0

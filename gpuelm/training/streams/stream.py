@@ -7,7 +7,10 @@ result. The output weights, probabilities and intervals always come from all the
 """
 
 from abc import ABC, abstractmethod
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +35,8 @@ _ENOUGH_ROWS = 5000
 _ROWS_PER_UPDATE = 500
 _MOST_CHUNKS = 64
 
+Chunks = tuple[Chunk, ...]
+
 
 def stream_backend(
     settings: Settings, n_rows: int = 0, home: Backend = CPU, warn: bool = False
@@ -53,12 +58,9 @@ class Checkpoint:
     def totals(self) -> Totals:
         if isinstance(self.content, Totals):
             return self.content
-        parts, quiet = (
-            [self.content.part(self.schema.coding, 0)],
-            replace(self.settings, verbose=False),
-        )
-        backend = stream_backend(quiet, self.content.n_rows)
-        return self.memo.get("totals", lambda: absorb(None, parts, self.schema, quiet, backend))
+        parts, settings = [self.content.part(self.schema.coding, 0)], self.settings
+        backend = stream_backend(settings, self.content.n_rows)
+        return self.memo.get("totals", lambda: absorb(None, parts, self.schema, settings, backend))
 
     @property
     def selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
@@ -91,7 +93,8 @@ class Update:
         return buffered_rows(self.source.row_bytes, self.settings.resources.memory_limit)
 
     def chunk(self) -> Chunk:
-        return Chunk.copy_of(self.source, self.part.decay, self.schema)
+        copied = self.source.fold(partial(Chunk.copy_of, self.schema), join)
+        return replace(copied, decay=self.part.decay)
 
     def require_memory(self) -> None:
         fit = Fit(self.source, self.schema, self.settings, self.backend)
@@ -103,30 +106,24 @@ class Update:
             "Lower n_hidden",
         )
 
-    def absorb(self, totals: Totals | None, chunks: tuple[Chunk, ...], *parts: Part) -> Totals:
+    def absorb(self, totals: Totals | None, chunks: Chunks, *parts: Part) -> Totals:
         """The totals with buffered rows and then these parts added."""
-        held = (
-            [join(chunks).part(self.schema.coding, totals.n_rows if totals else 0)]
-            if chunks
-            else []
-        )
-        verbose = self.source.n_rows >= _ENOUGH_ROWS and self.settings.verbose
-        settings = replace(self.settings, verbose=verbose)
-        return absorb(totals, [*held, *parts], self.schema, settings, self.backend)
+        if chunks:
+            parts = join(*chunks).part(self.schema.coding, totals.n_rows if totals else 0), *parts
+        is_long = self.source.n_rows >= _ENOUGH_ROWS
+        return absorb(totals, parts, self.schema, self.settings, self.backend, is_long)
 
     def at_checkpoint(self, content: Totals | Chunk) -> "Stream":
-        common = (
-            self.schema,
-            self.settings,
-            Checkpoint(self.schema, self.settings, content),
-            (),
-            self.backend.name,
-        )
-        return Accumulating(*common, content) if isinstance(content, Totals) else Buffering(*common)
+        return self.leaving(Checkpoint(self.schema, self.settings, content), content, ())
 
-    def settle(self, chunks: tuple[Chunk, ...]) -> "Stream":
+    def leaving(self, last: Checkpoint, held: Totals | Chunk, pending: Chunks) -> "Stream":
+        """The stream after this batch, in the state that goes with what it holds."""
+        state: Any = Accumulating if isinstance(held, Totals) else Buffering
+        return state(self.schema, self.settings, last, held, pending, self.backend.name)
+
+    def settle(self, chunks: Chunks) -> "Stream":
         """A checkpoint of all the rows so far, which fixes the layer if they can stand for more."""
-        rows = join(chunks)
+        rows = join(*chunks)
         is_enough = rows.n_rows >= _ENOUGH_ROWS and rows.is_steady(self.schema.coding)
         return self.at_checkpoint(self.absorb(None, (rows,)) if is_enough else rows)
 
@@ -138,12 +135,13 @@ class Update:
 
 @dataclass(frozen=True, eq=False)
 class Stream(ABC):
-    """`pending` holds rows that no totals have yet, and `device` is where the last batch went."""
+    """The `pending` rows came after those that are `held`. `device` took the last batch."""
 
     schema: Schema
     settings: Settings
     checkpoint: Checkpoint
-    pending: tuple[Chunk, ...]
+    held: Any
+    pending: Chunks
     device: str
     memo: Memo = field(default_factory=Memo, kw_only=True, repr=False)
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
@@ -153,13 +151,8 @@ class Stream(ABC):
         """Return the stream after one more batch. This one stays as it is."""
 
     @property
-    @abstractmethod
-    def before_pending(self) -> Totals | Chunk:
-        """The rows that came before the pending ones."""
-
-    @property
     def n_rows(self) -> int:
-        return self.before_pending.n_rows + sum(chunk.n_rows for chunk in self.pending)
+        return self.held.n_rows + sum(chunk.n_rows for chunk in self.pending)
 
     @property
     def model(self) -> Model:
@@ -181,35 +174,28 @@ class Stream(ABC):
         n_new = self.n_rows + update.source.n_rows - last.content.n_rows
         return bool(n_new >= min(last.content.n_rows, remembered) / 2)
 
-    def _with(self, chunk: Chunk) -> tuple[Chunk, ...]:
+    def _with(self, chunk: Chunk) -> Chunks:
         chunks = *self.pending, chunk
-        return chunks if len(chunks) <= _MOST_CHUNKS else (join(chunks),)
+        return chunks if len(chunks) <= _MOST_CHUNKS else (join(*chunks),)
 
     def _factorise(self) -> tuple[Totals, Backend, RidgeFit]:
-        earlier, backend = self.before_pending, stream_backend(self.settings)
-        totals = earlier if isinstance(earlier, Totals) else self.checkpoint.totals
+        totals = self.held if isinstance(self.held, Totals) else self.checkpoint.totals
+        backend = stream_backend(self.settings)
         if self.pending:
-            parts = [join(self.pending).part(self.schema.coding, totals.n_rows)]
-            totals = absorb(
-                totals, parts, self.schema, replace(self.settings, verbose=False), backend
-            )
+            parts = [join(*self.pending).part(self.schema.coding, totals.n_rows)]
+            totals = absorb(totals, parts, self.schema, self.settings, backend)
         alpha = totals.centering.ridge(self._selection()[0])
         with totals.resumed(self.schema, self.settings, backend) as (_, design):
-            return (
-                totals,
-                backend,
-                RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha),
-            )
+            ridge = RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha)
+        return totals, backend, ridge
 
     def _selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
         alpha = self.settings.options.alpha
         return self.checkpoint.selection if alpha is None else (alpha, None)
 
     def _solve(self) -> Model:
-        (totals, _, ridge), (alpha, curve) = (
-            self.cache.get("ridge", self._factorise),
-            self._selection(),
-        )
+        (totals, _, ridge) = self.cache.get("ridge", self._factorise)
+        (alpha, curve) = self._selection()
         weights = totals.centering.weights(ridge.coef)
         return Model(totals.layer, *weights, "direct", self.device, alpha, curve=curve)
 
@@ -224,36 +210,27 @@ class Stream(ABC):
 class Buffering(Stream):
     """The layer is still open, so every row is kept: in the checkpoint, or pending."""
 
-    @property
-    def before_pending(self) -> Chunk:
-        assert isinstance(self.checkpoint.content, Chunk)
-        return self.checkpoint.content
+    held: Chunk
 
     def add(self, update: Update) -> Stream:
         if self.n_rows + update.source.n_rows >= update.room:
-            chunks = self.before_pending, *self.pending
+            chunks = self.held, *self.pending
             return update.at_checkpoint(update.absorb(None, chunks, update.part))
         pending = self._with(chunk := update.chunk())
         if self._is_due(update, chunk):
-            return update.settle((self.before_pending, *pending))
-        return Buffering(
-            update.schema, update.settings, self.checkpoint, pending, update.backend.name
-        )
+            return update.settle((self.held, *pending))
+        return update.leaving(self.checkpoint, self.held, pending)
 
 
 @dataclass(frozen=True, eq=False)
 class Accumulating(Stream):
-    """The layer is fixed, and rows go into `totals`. Small batches wait until there are enough."""
+    """The layer is fixed, and rows go into the totals. Small batches wait for more."""
 
-    totals: Totals
-
-    @property
-    def before_pending(self) -> Totals:
-        return self.totals
+    held: Totals
 
     def add(self, update: Update) -> Stream:
-        pending: tuple[Chunk, ...]
-        totals, least = self.totals, min(_ROWS_PER_UPDATE, update.room)
+        pending: Chunks
+        totals, least = self.held, min(_ROWS_PER_UPDATE, update.room)
         if update.source.n_rows >= least:
             is_due, pending = self._is_due(update), ()
             totals = update.absorb(totals, self.pending, update.part)
@@ -264,9 +241,7 @@ class Accumulating(Stream):
                 totals, pending = update.absorb(totals, pending), ()
         if is_due:
             return update.at_checkpoint(totals)
-        return Accumulating(
-            update.schema, update.settings, self.checkpoint, pending, update.backend.name, totals
-        )
+        return update.leaving(self.checkpoint, totals, pending)
 
 
 def fit_stream(fit: Fit) -> Stream:
@@ -277,8 +252,7 @@ def fit_stream(fit: Fit) -> Stream:
         stream = update.at_checkpoint(update.chunk())
     else:
         stream = update.at_checkpoint(update.absorb(None, (), update.part))
-    with fit.progress:
+    with closing(fit.progress):
         fit.progress.stage("Solving")
-        return replace(
-            stream, memo=Memo({"model": stream.model, "uncertainty": stream.uncertainty})
-        )
+        memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
+    return replace(stream, memo=memo)

@@ -1,6 +1,6 @@
 """The direct solver's statistics, which a stream adds its rows to. They live on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -68,35 +68,35 @@ class Totals:
         self, schema: Schema, settings: Settings, backend: Backend
     ) -> Iterator[tuple[Fit, Design]]:
         """The fit after its features, and its problem, of which a shape and a sample are left."""
-        quiet = replace(settings, verbose=False)
-        with Fit(self.survey.sample.rows, schema, quiet, backend).running() as fit:
-            fit.survey, fit.budget = (
-                self.survey,
-                fit.budget.less(stream_bytes(self.layer.n_columns)),
-            )
+        with Fit(self.survey.sample.rows, schema, settings, backend).running() as fit:
+            fit.survey = self.survey
+            fit.budget = fit.budget.less(stream_bytes(self.layer.n_columns))
             design = fit.design(self.layer, self.centering)
             design.shape = replace(design.shape, n_rows=self.n_rows)
             yield fit, design
 
 
 def absorb(
-    totals: Totals | None, parts: list[Part], schema: Schema, settings: Settings, backend: Backend
+    totals: Totals | None,
+    parts: Sequence[Part],
+    schema: Schema,
+    settings: Settings,
+    backend: Backend,
+    shows_progress: bool = False,
 ) -> Totals:
     """Return new totals with the parts added. With none so far, the parts also shape the layer."""
     totals = totals and totals.recoded(schema.coding)
+    settings = settings if shows_progress else replace(settings, verbose=False)
     on_host = Budget.of(settings.resources.memory_limit, CPU)
     with Fit(parts[0].source, schema, settings, backend).running() as fit:
         surveyed, whole = totals and totals.survey, fit.budget
         for part in parts:
-            fit.source, size = (
-                part.source,
-                sample_rows(part.source.row_bytes, on_host, lasting=True),
-            )
+            fit.source = part.source
+            size = sample_rows(part.source.row_bytes, on_host, lasting=True)
             fit.survey_rows(size)
             added = fit.survey.on(CPU)
-            surveyed = fit.survey = (
-                surveyed.decayed(part.decay).merge(added, size) if surveyed else added
-            )
+            surveyed = surveyed.decayed(part.decay).merge(added, size) if surveyed else added
+            fit.survey = surveyed
         if totals is None:
             fit.reserve_layer()
             dtype = "float64" if settings.dtype == "auto" else settings.dtype
