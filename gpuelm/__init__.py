@@ -7,7 +7,7 @@ from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
-from gpuelm.files.errors import ModelFileError
+from gpuelm.files.container import ModelFileError
 
 __version__ = VERSION
 

@@ -2,10 +2,36 @@
 
 import argparse
 import sys
+import time
+import warnings
 
-from gpuelm._demo import run_demo
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.model_selection import train_test_split
+
 from gpuelm._diagnosis import run_check
 from gpuelm.backend.errors import CudaUnavailableError
+from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
+
+
+def run_demo(device: str) -> int:
+    jobs = (
+        ("digits", load_digits, ELMClassifier, "accuracy"),
+        ("diabetes", load_diabetes, ELMRegressor, "R2"),
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        for name, load, estimator, metric in jobs:
+            X, X_test, y, y_test = train_test_split(*load(return_X_y=True), random_state=0)
+            start = time.perf_counter()
+            model = estimator(device=device, random_state=0).fit(X, y)
+            seconds = time.perf_counter() - start
+            print(
+                f"{name}: {estimator.__name__} on {len(X)} rows x {X.shape[1]} inputs, "
+                f"device {model.device_}, fit time {seconds:.2f} s, "
+                f"test {metric} {model.score(X_test, y_test):.3f}"
+            )
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"note: {message}")
+    return 0
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -165,16 +165,14 @@ class DaskRows:
         return level[0].compute()
 
 
-def _call(estimator: Any, method: str, args: tuple[Any, ...], example: np.ndarray, X: Any) -> Any:
-    if X.shape[0] == 0:
-        return example[:0]
-    return to_numpy(getattr(estimator, method)(X, *args))
+def _call(method: Callable[[Any], Any], example: np.ndarray, X: Any) -> Any:
+    return to_numpy(method(X)) if X.shape[0] else example[:0]
 
 
-def map_method(estimator: Any, method: str, X: Any, *args: Any) -> Any:
+def map_method(method: Callable[[Any], Any], X: Any) -> Any:
     """A Dask array of the method's results, with a block for each of X's partitions."""
-    example = getattr(estimator, method)(example_row(X), *args)
-    call = _shared(partial(_call, estimator, method, args, example))
+    example = method(example_row(X))
+    call = _shared(partial(_call, method, example))
     pieces = _pieces(X)
     counts = [np.nan] * len(pieces) if _is_frame(X) else X.chunks[0]
     blocks = []

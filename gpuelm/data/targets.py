@@ -52,11 +52,9 @@ class Coding:
         Y = backend.xp.reshape(backend.cast(y, "float64"), (y.shape[0], self.n_outputs))
         return Y if self.kind == "regression" else 2 * Y - 1
 
-    def decide(self, outputs: Array, backend: Backend) -> Array:
-        """Each row's code, or for multilabel targets its indicators."""
-        if self.kind == "classes" and len(self.labels) != 2:
-            return backend.xp.argmax(outputs, axis=1)
-        return backend.cast((outputs[:, 0] if self.kind == "classes" else outputs) > 0, "int64")
+    def recode(self, y: Array, wider: "Coding") -> np.ndarray:
+        """The same targets, or for classes their codes among `wider`'s."""
+        return y if self.kind != "classes" or wider is self else wider.codes(self.labels)[y]
 
     def recoding(self, wider: "Coding") -> np.ndarray:
         """The matrix T that gives ``[1, Y] @ T`` for the same labels among `wider`'s classes."""

@@ -1,6 +1,9 @@
 """What every estimator shares: its one state attribute, and mapping new rows through a layer."""
 
+import copy
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from os import PathLike
 from typing import Any, Self
 
@@ -10,15 +13,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from gpuelm.backend.devices import choose_backend
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend.portable import Array
 from gpuelm.data.inputs import Table, check_table, is_dask
 from gpuelm.data.source import Rows
 from gpuelm.files.storage import save
-from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.rows import read_bytes
+from gpuelm.training.answers import decisions, features
 from gpuelm.training.settings import read_resources
+from gpuelm.training.state import Fitted, FittedLayer
 
 
 def read_only(value: Any) -> Any:
@@ -31,12 +35,24 @@ def read_only(value: Any) -> Any:
     return value
 
 
+def fitted(path: str) -> Any:
+    """A read-only attribute that lies at this dotted path of the fitted state."""
+    return property(lambda self: read_only(attrgetter(path)(self._fitted())))
+
+
 class LayerEstimator(BaseEstimator):
     """Fitted attributes are properties of ``_state``, so that a failed fit changes none of them."""
 
     _state: Any
     #: The ``device`` parameter at the last fit, which has warned if it was not usable.
     _tried_device: str | None = None
+
+    n_features_in_: int = fitted("schema.n_features")
+    init_: str = fitted("model.layer.init")
+    gain_: float = fitted("model.layer.gain")
+    direct_links_: bool = fitted("model.layer.direct_links")
+    dtype_: str = fitted("model.layer.dtype")
+    device_: str = fitted("model.device")
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each of a constructor's ``locals()`` unchecked, as scikit-learn asks."""
@@ -65,35 +81,12 @@ class LayerEstimator(BaseEstimator):
         self._state, self._tried_device = state, self.device
         return self
 
-    def _layer(self) -> Layer:
-        raise NotImplementedError
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._fitted().schema.n_features
-
     @property
     def feature_names_in_(self) -> np.ndarray:
         names = self._fitted().schema.names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
         return read_only(names)
-
-    @property
-    def init_(self) -> str:
-        return self._layer().init
-
-    @property
-    def gain_(self) -> float:
-        return self._layer().gain
-
-    @property
-    def direct_links_(self) -> bool:
-        return self._layer().direct_links
-
-    @property
-    def dtype_(self) -> str:
-        return self._layer().dtype
 
     def save(self, path: str | PathLike[str], *, training_state: bool = True) -> None:
         """Write the fitted estimator to one file, which ``gpuelm.load`` opens in any later release.
@@ -117,46 +110,28 @@ class LayerEstimator(BaseEstimator):
             )
         return table
 
-    def _lazily(self, method: str, X: Any, *args: Any) -> Any:
-        """The lazy result of a method if X is a Dask collection, and otherwise None."""
-        if isinstance(X, np.ndarray) or not is_dask(X):
-            return None
-        from gpuelm.data.distributed import map_method
+    def _answer(self, X: Any, question: Callable[..., Array]) -> Any:
+        """Apply a function of ``training.answers`` to X's rows. Return the kind of array X is."""
+        state = self._fitted()  # read once, as another thread's partial_fit may swap it
+        if not isinstance(X, np.ndarray) and is_dask(X):
+            from gpuelm.data.distributed import map_method
 
-        return map_method(self._portable(), method, X, *args)
-
-    def _portable(self) -> "LayerEstimator":
-        """An estimator that answers as this one does now, and is light to send to workers."""
-        return self._snapshot()
-
-    def _snapshot(self) -> Self:
-        """A shallow copy, whose state another thread's ``partial_fit`` cannot swap."""
-        light = object.__new__(type(self))
-        light.__dict__.update(vars(self))
-        return light
-
-    def _map(
-        self,
-        table: Table,
-        layer: Layer,
-        fitted_on: str,
-        prepare: Callable[[Backend], Callable[[Any], Array]],
-        n_outputs: int,
-        labels: np.ndarray | None = None,
-    ) -> Any:
-        """Apply ``prepare(backend)`` to X's rows, and return the kind of array that X is.
-
-        With `labels`, the results are positions among them. Only numbers can stay on a device.
-        """
-        resources, home, X = read_resources(self), table.home, table.X
-        flops = mapping_flops(home.backend, X.shape[1], layer.n_nodes) * X.shape[0]
-        warn = fitted_on != "cpu" or resources.device != self._tried_device
-        backend = choose_backend(resources.device, home.backend, flops, warn=warn)
+            light = copy.copy(self)  # a stream's statistics stay behind
+            if not isinstance(state, FittedLayer):
+                light._state = Fitted(state.schema, state.model, state.uncertainty)
+            return map_method(partial(light._answer, question=question), X)
+        table, resources, model = self._check_columns(X), read_resources(self), state.model
+        rows = Rows(table.X, home=table.home.backend, read_bytes=read_bytes(resources.memory_limit))
+        flops = rows.n_rows * mapping_flops(rows.home, rows.n_features, model.layer.n_nodes)
+        warn = model.device != "cpu" or resources.device != self._tried_device
+        backend = choose_backend(resources.device, rows.home, flops, warn=warn)
+        coding, compute = state.schema.coding, partial(question, state, backend, table.output_dtype)
+        n_outputs = model.layer.n_columns // 2 if question is features else coding.n_outputs
         with backend.active():
-            rows = Rows(X, home=home.backend, read_bytes=read_bytes(resources.memory_limit))
-            job = prepare(backend), n_outputs, self._state.schema.names, resources.memory_limit
-            result, holder = map_rows(rows, layer, backend, *job)
-            if labels is not None and labels.dtype.kind not in "biuf":
-                return labels[holder.to_host(result)]
-            result = result if labels is None else holder.take(holder.upload(labels), result)
-        return home.deliver(result, holder)
+            job = compute, n_outputs, state.schema.names, resources.memory_limit
+            result, holder = map_rows(rows, model.layer, backend, *job)
+            if question is decisions and coding.kind == "classes":
+                if coding.labels.dtype.kind not in "biuf":  # only numbers can stay on a device
+                    return coding.labels[holder.to_host(result)]
+                result = holder.take(holder.upload(coding.labels), result)
+        return table.home.deliver(result, holder)

@@ -6,15 +6,20 @@ import numpy as np
 
 from gpuelm._checks import draw_seed
 from gpuelm.data.dataset import read_dataset
-from gpuelm.estimators.base import read_only
+from gpuelm.estimators.base import fitted
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_settings
 from gpuelm.training.streams.online import next_stream, when_resumable
-from gpuelm.training.streams.stream import fit_stream
+from gpuelm.training.streams.stream import Update
 
 
 class _ELM(Predictor):
+    solver_: str = fitted("model.solver")
+    rank_: int | None = fitted("model.rank")
+    n_iter_: int = fitted("model.n_iter")
+    selection_curve_: dict[str, np.ndarray] | None = fitted("model.curve")
+
     def __init__(
         self,
         n_hidden: int = 1000,
@@ -50,24 +55,8 @@ class _ELM(Predictor):
         limit = settings.resources.memory_limit
         dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
-        fit = Fit(source, dataset.schema, settings)
-        return self._keep(fit_stream(fit) if settings.resumable else fit.run())
-
-    @property
-    def solver_(self) -> str:
-        return self._model().solver
-
-    @property
-    def rank_(self) -> int | None:
-        return self._model().rank
-
-    @property
-    def n_iter_(self) -> int:
-        return self._model().n_iter
-
-    @property
-    def selection_curve_(self) -> dict[str, np.ndarray] | None:
-        return read_only(self._model().curve)
+        sequence = Update if settings.resumable else Fit
+        return self._keep(sequence(source, dataset.schema, settings).run())
 
 
 class ELMRegressor(Regressor, _ELM):

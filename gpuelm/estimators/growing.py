@@ -7,13 +7,16 @@ import numpy as np
 from gpuelm._checks import draw_seed
 from gpuelm.data.dataset import read_dataset
 from gpuelm.data.inputs import is_dask
-from gpuelm.estimators.base import read_only
+from gpuelm.estimators.base import fitted
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.training.growth.sequence import Growth
 from gpuelm.training.growth.settings import check_continuation, read_growth
 
 
 class _GrowingELM(Predictor):
+    n_hidden_: int = fitted("model.layer.n_nodes")
+    history_: dict[str, np.ndarray] = fitted("history")
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the model. If that fails or is interrupted, the estimator stays as it was.
 
@@ -36,14 +39,6 @@ class _GrowingELM(Predictor):
             check_continuation(settings, earlier, dataset.schema)
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
         return self._keep(Growth(source, dataset.schema, settings.seeded(seed), earlier).run())
-
-    @property
-    def n_hidden_(self) -> int:
-        return self._layer().n_nodes
-
-    @property
-    def history_(self) -> dict[str, np.ndarray]:
-        return read_only(self._fitted().history)
 
 
 class GrowingELMRegressor(Regressor, _GrowingELM):

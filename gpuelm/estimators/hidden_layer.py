@@ -1,6 +1,5 @@
 """``HiddenLayer``: the scaled random feature map as a transformer."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +8,15 @@ from sklearn.utils.validation import _check_feature_names_in
 
 from gpuelm._checks import draw_seed
 from gpuelm.backend.devices import choose_backend, to_numpy
-from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.dataset import Schema, read_dataset
 from gpuelm.data.inputs import check_table, feature_names, is_dask
 from gpuelm.data.source import Rows, Source
 from gpuelm.data.targets import NO_TARGETS
 from gpuelm.estimators.base import LayerEstimator
-from gpuelm.hidden.layer import Layer
+from gpuelm.training.answers import features
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_count, read_layer_settings
-from gpuelm.training.state import FittedLayer, Model
+from gpuelm.training.state import FittedLayer
 
 # Integer targets with more values than this are taken for quantities, not classes.
 _MOST_CLASSES = 100
@@ -66,28 +64,10 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
     ) -> None:
         self._store_parameters(locals())
 
-    @classmethod
-    def _around(cls, owner: LayerEstimator, schema: Schema, model: Model) -> "HiddenLayer":
-        """The layer of a fitted model, with its owner's parameters."""
-        shared = {
-            name: getattr(owner, name) for name in cls._get_param_names() if name != "n_hidden"
-        }
-        layer = cls(model.layer.n_nodes, **shared)
-        layer._state = FittedLayer(schema, model.layer, model.device)
-        layer._tried_device = owner._tried_device
-        return layer
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def _layer(self) -> Layer:
-        return self._fitted().layer
-
-    @property
-    def device_(self) -> str:
-        return self._fitted().device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""
@@ -107,9 +87,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         ):
             source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
         schema = Schema(source.n_features, names, NO_TARGETS)
-        with Fit(
-            source, schema, settings, choose_backend(settings.resources.device, source.home, 0)
-        ).running() as fit:
+        backend = choose_backend(settings.resources.device, source.home, 0)
+        with Fit(source, schema, settings, backend).running() as fit:
             fit.reserve_layer()
             fit.survey_rows()
             dtype = table.output_dtype if settings.dtype == "auto" else settings.dtype
@@ -118,21 +97,11 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""
-        return self._transform(X)
-
-    def _transform(self, X: Any) -> Any:
-        if (lazy := self._lazily("_transform", X)) is not None:
-            return lazy
-        table, layer = self._check_columns(X), self._layer()
-
-        def prepare(backend: Backend) -> Callable[[Any], Array]:
-            return lambda X: backend.cast(layer.on(backend).transform(X), table.output_dtype)
-
-        return self._map(table, layer, self.device_, prepare, layer.n_columns // 2)
+        return self._answer(X, features)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the nodes ``hiddenlayer0``, ``hiddenlayer1``, …, and direct links by their input."""
-        layer = self._layer()
+        layer = self._fitted().layer
         inputs = _check_feature_names_in(self, input_features)
         nodes = [f"hiddenlayer{i}" for i in range(layer.n_nodes)]
         links = [f"hiddenlayer_{name}" for name in inputs] if layer.direct_links else []

@@ -17,7 +17,6 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpuelm.backend.memory import available_host_memory, format_bytes
-from gpuelm.files.errors import ModelFileError
 
 MAGIC = b"\x89GPUELM\n"
 FORMAT = 1
@@ -42,6 +41,10 @@ _FOREIGN = {
     b"\x1f\x8b": "a gzip archive",
     b"version https": "a Git LFS pointer, whose content has not been fetched",
 }
+
+
+class ModelFileError(ValueError):
+    """A file is not a model that this release can load, or a model cannot be put in a file."""
 
 
 def is_storable(array: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from gpuelm._checks import check_choice
 from gpuelm._version import VERSION
 from gpuelm.data.targets import NO_TARGETS
 from gpuelm.files import network
-from gpuelm.files.errors import ModelFileError
+from gpuelm.files.container import ModelFileError
 from gpuelm.files.growth import read_growth, write_growth
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.files.errors import ModelFileError
+from gpuelm.files.container import ModelFileError
 from gpuelm.files.record import Record
 
 _ALGORITHMS: dict[str, Any] = {

@@ -29,13 +29,7 @@ def read_growth(root: Record, fitted: Fitted) -> Grown:
     order = growth.array("order", n_nodes, kinds="i")
     if not np.array_equal(np.sort(order), np.arange(n_nodes)):
         growth.refuse("order", "must name every node once")
-    return Grown(
-        fitted.schema,
-        fitted.model,
-        fitted.uncertainty,
-        {"n_hidden": sizes, **curves},
-        order,
-        growth.array("charges", n_nodes),
-        growth.integer("seed"),
-        growth.integer("next_place", n_nodes),
-    )
+    penalties, seed = growth.array("charges", n_nodes), growth.integer("seed")
+    errors = {"n_hidden": sizes, **curves}
+    record = errors, order, penalties, seed, growth.integer("next_place", n_nodes)
+    return Grown(fitted.schema, fitted.model, fitted.uncertainty, *record)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gpuelm.files.errors import ModelFileError
+from gpuelm.files.container import ModelFileError
 
 
 class Record:

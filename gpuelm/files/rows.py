@@ -7,7 +7,6 @@ import scipy.sparse
 
 from gpuelm.data.dataset import Schema
 from gpuelm.data.sample import Sample
-from gpuelm.data.targets import Coding
 from gpuelm.files.container import is_storable
 from gpuelm.files.network import Document
 from gpuelm.files.record import Record
@@ -21,13 +20,14 @@ def _numbers(array: np.ndarray) -> np.ndarray:
     return array if is_storable(array) else array.astype(np.float64)
 
 
-def _write_rows(X: Any, y: Any, weight: np.ndarray, coding: Coding) -> Document:
+def _write_rows(rows: Chunk | Sample) -> Document:
+    X, y = rows.X, np.asarray(rows.y)
     if scipy.sparse.issparse(X):
         X = {"data": _numbers(X.data), "indices": X.indices, "indptr": X.indptr}
     else:
         X = _numbers(X)
-    y = y.astype(np.int64) if coding.kind == "classes" else _numbers(y)
-    return {"X": X, "y": y, "weight": _numbers(weight)}
+    y = y.astype(np.int64) if rows.coding.kind == "classes" else _numbers(y)
+    return {"X": X, "y": y, "weight": _numbers(rows.weight)}
 
 
 def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -60,38 +60,25 @@ def _read_sparse(matrix: Record, n_rows: int, n_features: int) -> Any:
     return scipy.sparse.csr_array((data, indices, indptr), shape=(n_rows, n_features))
 
 
-def write_batch(chunk: Chunk, schema: Schema) -> Document:
-    y = schema.coding.codes(chunk.y) if schema.coding.kind == "classes" else chunk.y
-    return _write_rows(chunk.X, y, chunk.weight, schema.coding) | {"decay": float(chunk.decay)}
+def write_batch(chunk: Chunk) -> Document:
+    return _write_rows(chunk) | {"decay": float(chunk.decay)}
 
 
 def read_batch(batch: Record, schema: Schema) -> Chunk:
     if (decay := batch.number("decay")) > 1:
         batch.refuse("decay", "must be at most 1")
-    X, y, weight = _read_rows(batch, schema)
-    return Chunk(
-        X, schema.coding.labels[y] if schema.coding.kind == "classes" else y, weight, decay
-    )
+    return Chunk(*_read_rows(batch, schema), schema.coding, decay=decay)
 
 
 def write_sample(sample: Sample) -> Document:
-    return _write_rows(sample.X, sample.y, sample.weight, sample.coding) | {
-        "positions": sample.numbers,
-        "priority": sample.priority,
-        "threshold": float(sample.threshold),
-    }
+    drawn = {"positions": sample.numbers, "priority": sample.priority}
+    return _write_rows(sample) | drawn | {"threshold": float(sample.threshold)}
 
 
 def read_sample(statistics: Record, schema: Schema) -> Sample:
     sample = statistics.child("sample", "X y weight positions priority threshold")
     X, y, weight = _read_rows(sample, schema)
-    return Sample(
-        X,
-        y,
-        weight,
-        sample.array("positions", len(weight), kinds="i", at_least=0),
-        sample.array("priority", len(weight), at_least=0),
-        np.float64(sample.number("threshold")),
-        schema.coding,
-        bool((weight != 1).any()),
-    )
+    numbers = sample.array("positions", len(weight), kinds="i", at_least=0)
+    priority = sample.array("priority", len(weight), at_least=0)
+    threshold = sample.number("threshold")
+    return Sample(X, y, weight, numbers, priority, threshold, schema.coding, any(weight != 1))

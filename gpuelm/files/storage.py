@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuelm.files.atomic import replace_file
-from gpuelm.files.container import pack, unpack
+from gpuelm.files.container import ModelFileError, pack, unpack
 from gpuelm.files.document import read_estimator, write_estimator
-from gpuelm.files.errors import ModelFileError
 
 
 def _name(path: Any) -> str:

@@ -31,25 +31,23 @@ _IDLE = {"solver": "direct", "rank": "auto", "tol": None, "max_iter": None, "res
 
 
 def write_stream(stream: Stream) -> Document:
-    checkpoint, schema = stream.checkpoint, stream.schema
-    selection = None
+    checkpoint, selection = stream.checkpoint, None
     if stream.settings.options.alpha is None:
         alpha, curve = checkpoint.selection
         selection = {"alpha": float(alpha), "curve": write_curve(curve)}
     content, later = checkpoint.content, stream.held
+    is_newer = later is not content
     return {
         "settings": _write_settings(stream.settings),
         "frame": _write_centering(checkpoint.totals),
         "checkpoint": {
             "settings": _write_settings(checkpoint.settings),
-            "rows": None if isinstance(content, Totals) else write_batch(content, schema),
+            "rows": None if isinstance(content, Totals) else write_batch(content),
             "statistics": _write_statistics(checkpoint.totals),
             "selection": selection,
         },
-        "statistics": None
-        if later is content or not isinstance(later, Totals)
-        else _write_statistics(later),
-        "pending": [write_batch(chunk, schema) for chunk in stream.pending],
+        "statistics": _write_statistics(later) if is_newer else None,
+        "pending": [write_batch(chunk) for chunk in stream.pending],
     }
 
 
@@ -137,11 +135,11 @@ def _read_settings(parent: Record, fitted: Fitted, centering: Centering, device:
 
 
 def _write_centering(totals: Totals) -> Document:
-    centering = totals.centering
+    centering, n_outputs = totals.centering, totals.survey.sample.coding.n_outputs
     return {
         "shift": centering.shift,
-        "target_shift": np.full(totals.coding.n_outputs, centering.target_shift, np.float64),
-        "target_unit": np.full(totals.coding.n_outputs, centering.target_unit, np.float64),
+        "target_shift": np.full(n_outputs, centering.target_shift, np.float64),
+        "target_unit": np.full(n_outputs, centering.target_unit, np.float64),
         "weight_unit": float(centering.weight_unit),
     }
 

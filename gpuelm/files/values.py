@@ -11,8 +11,7 @@ from uuid import UUID
 import numpy as np
 
 from gpuelm.backend.devices import is_foreign, to_numpy
-from gpuelm.files.container import is_storable
-from gpuelm.files.errors import ModelFileError
+from gpuelm.files.container import ModelFileError, is_storable
 from gpuelm.files.generators import read_generator, read_random_state, write_generator
 
 

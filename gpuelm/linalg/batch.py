@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.dual import solve_dual
+from gpuelm.linalg.problem import ArrayProblem
 from gpuelm.linalg.selection import pick
 from gpuelm.linalg.spectrum import Spectrum
 from gpuelm.planner.shape import Shape

@@ -3,9 +3,8 @@
 import numpy as np
 
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.linalg.cholesky import Factor, diagonal_of
 from gpuelm.linalg.dual import solve_dual
-from gpuelm.linalg.gram import gather_gram
+from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import rounding_floor, spectral_floor
 from gpuelm.linalg.selection import ROUNDING_SHARE, by_ridge, pick

@@ -9,7 +9,7 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 import numpy as np
 
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.linalg.cholesky import Factor, diagonal_of
+from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import checked_squares, rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import ROUNDING_SHARE, Errors, alpha_grid, by_ridge, held_out

@@ -12,10 +12,10 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import HOST, REAL, Home, is_foreign, locate, move
 from gpuelm.backend.portable import Array, Backend
-from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.operators import Hashing, Operator
+from gpuelm.linalg.problem import ArrayProblem
 from gpuelm.linalg.rounding import power_of_two, safe_unit
 from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.shape import Shape

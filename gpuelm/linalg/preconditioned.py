@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuelm.backend.portable import Array
-from gpuelm.linalg.cholesky import Factor, diagonal_of
+from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.operators import Hashing, Operator
 from gpuelm.linalg.projected import Projection
 from gpuelm.linalg.recurrence import Recurrence

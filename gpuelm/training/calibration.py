@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.targets import Coding
+from gpuelm.backend.portable import Array
 from gpuelm.linalg.problem import HeldOut
 
 _KNOTS = np.array([-1.0, -0.8, -0.5, 0.0, 0.5, 0.8, 1.0])
@@ -36,30 +35,6 @@ class Calibration:
             piece *= slope
             total += piece
         return total
-
-    def scores(
-        self, coding: Coding, form: str, dtype: str, backend: Backend, outputs: Array
-    ) -> Array:
-        """A classifier's "logits", "probabilities" or their "logarithms", in `dtype`."""
-        xp, scores = backend.xp, self.logits(outputs, backend.xp)
-        if coding.kind == "classes" and len(coding.labels) == 2:
-            if form == "logits":
-                return backend.cast(scores[:, 0], dtype)
-            scores = xp.concat([xp.zeros_like(scores), scores], axis=1)
-        if form != "logits" and coding.kind == "classes":
-            scores -= xp.max(scores, axis=1, keepdims=True)
-            scores -= xp.log(xp.sum(xp.exp(scores), axis=1, keepdims=True))
-        elif form != "logits":
-            scores = -xp.logaddexp(xp.zeros_like(scores), -scores)
-        scores = backend.cast(xp.exp(scores) if form == "probabilities" else scores, dtype)
-        if coding.kind != "classes":
-            return scores
-        # Where rounding has made a tie, the predicted class wins it.
-        chosen = coding.decide(outputs, backend)[:, None]
-        first = xp.argmax(scores, axis=1, keepdims=True)
-        top = xp.take_along_axis(scores, first, axis=1)
-        wins = backend.arange(0, scores.shape[1]) == xp.where(first == chosen, -1, chosen)
-        return xp.where(wins, xp.nextafter(top, xp.full_like(top, np.inf)), scores)
 
 
 def _pieces(outputs: Array, knots: np.ndarray, xp: Any) -> Iterator[Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from scipy.sparse import issparse
@@ -51,7 +52,6 @@ class Fit:
     ) -> None:
         self.source, self.schema, self.settings = source, schema, settings
         self.backend = backend or choose_backend(settings.resources.device, source.home, self.flops)
-        self.budget = Budget.of(settings.resources.memory_limit, self.backend)
         self.progress = Progress(settings.verbose)
 
     def run(self) -> Fitted:
@@ -62,6 +62,10 @@ class Fit:
             if self.backend is not CPU:
                 model.output_weights(self.backend)  # so that a prediction uploads nothing
             return Fitted(self.schema, model, self.calibrate(held_out))
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget.of(self.settings.resources.memory_limit, self.backend)
 
     @property
     def flops(self) -> float:

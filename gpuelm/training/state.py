@@ -1,12 +1,12 @@
 """What a fit leaves behind: immutable, on the host, and swapped into the estimator whole."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpuelm._cache import Cache
-from gpuelm.backend.portable import Backend
+from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.dataset import Schema
 from gpuelm.hidden.layer import Layer, OutputWeights
 from gpuelm.training.calibration import Calibration
@@ -31,9 +31,11 @@ class Model:
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     def output_weights(self, backend: Backend) -> OutputWeights:
-        return self.cache.get(
-            backend, lambda: self.layer.on(backend).load(self.coef, self.intercept)
-        )
+        load = self.layer.on(backend).load
+        return self.cache.get(backend, lambda: load(self.coef, self.intercept))
+
+    def outputs(self, backend: Backend, X: Any) -> Array:
+        return self.layer.on(backend).predict(X, self.output_weights(backend))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +68,8 @@ class FittedLayer:
     schema: Schema
     layer: Layer
     device: str
+
+    @property
+    def model(self) -> "FittedLayer":
+        """It has a model's layer and device."""
+        return self

@@ -229,11 +229,11 @@ def test_a_class_that_arrives_during_a_prediction_does_not_mix_up_its_labels(mon
     X, _ = curved(300)
     labels = np.where(X[:, 0] > 0, "x", "y")
     model = ELMClassifier(**FIXED).partial_fit(X, labels)
-    expected, outputs = model.predict(X), ELMClassifier._outputs
+    expected, check = model.predict(X), ELMClassifier._check_columns
 
     def interrupted(*arguments):
         model.partial_fit(X[:1], ["a"])
-        return outputs(*arguments)
+        return check(*arguments)
 
-    monkeypatch.setattr(ELMClassifier, "_outputs", interrupted)
+    monkeypatch.setattr(ELMClassifier, "_check_columns", interrupted)
     assert_array_equal(model.predict(X), expected)

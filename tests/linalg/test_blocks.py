@@ -9,8 +9,8 @@ from sklearn.linear_model import Ridge
 
 from gpuelm.backend.cpu import CPU, dense, threads
 from gpuelm.linalg import dual
-from gpuelm.linalg.arrays import ArrayProblem
 from gpuelm.linalg.operators import BlockOperator, Hashing
+from gpuelm.linalg.problem import ArrayProblem
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.shape import Shape

@@ -63,15 +63,6 @@ def _structure(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _continued(old: Schema, new: Schema) -> Schema:
-    if (old.coding.kind, old.coding.shape) != (new.coding.kind, new.coding.shape):
-        raise ValueError(
-            f"The rows of y had the shape {old.coding.shape} so far, but now {new.coding.shape}. "
-            "Every batch needs the same outputs."
-        )
-    return _with_classes(old, new.coding.classes)
-
-
 def _with_classes(schema: Schema, classes: np.ndarray | None) -> Schema:
     if classes is None or schema.coding.kind != "classes":
         return schema
@@ -107,7 +98,15 @@ def next_stream(
         else:
             estimator._check_columns(X)
     dataset = read_dataset(X, y, weight, classify, settings.resources.memory_limit)
-    schema = dataset.schema if stream is None else _continued(stream.schema, dataset.schema)
+    schema = dataset.schema
+    if stream is not None:
+        old, new = stream.schema.coding, schema.coding
+        if (old.kind, old.shape) != (new.kind, new.shape):
+            raise ValueError(
+                f"The rows of y had the shape {old.shape} so far, but now {new.shape}. "
+                "Every batch needs the same outputs."
+            )
+        schema = _with_classes(stream.schema, new.classes)
     if classes is not None and schema.coding.kind == "classes":
         declared = distinct_labels(np.asarray(to_numpy(classes)).ravel())
         seen = dataset.schema.coding.labels
@@ -126,5 +125,5 @@ def next_stream(
     backend = stream_backend(settings, source.n_rows, source.home, warn)
     update = Update(source, schema, settings.seeded(seed), backend)
     if stream is None or stream.settings.resources != settings.resources:
-        update.require_memory()
+        update.reserve_memory()
     return update.start() if stream is None else stream.add(update)

@@ -15,19 +15,20 @@ from typing import Any
 import numpy as np
 
 from gpuelm._cache import Cache, Memo
+from gpuelm._progress import Progress
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import choose_backend
 from gpuelm.backend.portable import Backend
 from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Source
+from gpuelm.data.source import Rows, Source
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
-from gpuelm.planner.memory import gram_solver_bytes, stream_bytes
+from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
 from gpuelm.planner.rows import buffered_rows, calibration_rows
-from gpuelm.training.sequence import Fit
+from gpuelm.training.design import Design
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Model, Uncertainty
-from gpuelm.training.streams.buffer import Chunk, dwarfs, join
-from gpuelm.training.streams.totals import Part, Totals, absorb
+from gpuelm.training.streams.buffer import Chunk, join
+from gpuelm.training.streams.totals import StreamFit, Totals
 
 # The layer is fixed after this many rows if they look steady, or else once the buffer is full.
 _ENOUGH_ROWS = 5000
@@ -45,6 +46,13 @@ def stream_backend(
     return choose_backend(settings.resources.device, home, (n_rows + n) * n**2, warn=warn)
 
 
+def _reading(stream: "Stream | Checkpoint", n_rows: int = 0) -> StreamFit:
+    """The fit that works out, in silence, what a stream was asked for."""
+    settings = replace(stream.settings, verbose=False)
+    nothing = Rows(np.empty((0, stream.schema.n_features)))
+    return StreamFit(nothing, stream.schema, settings, stream_backend(settings, n_rows))
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """The stream as it once was: its totals, or all its rows while the layer is still open."""
@@ -56,11 +64,10 @@ class Checkpoint:
 
     @property
     def totals(self) -> Totals:
-        if isinstance(self.content, Totals):
-            return self.content
-        parts, settings = [self.content.part(self.schema.coding, 0)], self.settings
-        backend = stream_backend(settings, self.content.n_rows)
-        return self.memo.get("totals", lambda: absorb(None, parts, self.schema, settings, backend))
+        if isinstance(rows := self.content, Totals):
+            return rows
+        fit = partial(_reading, self, rows.n_rows)
+        return self.memo.get("totals", lambda: fit().absorb(None, rows.after(0)))
 
     @property
     def selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
@@ -68,50 +75,61 @@ class Checkpoint:
         return self.memo.get("selection", self._select)
 
     def _select(self) -> tuple[float, dict[str, np.ndarray] | None]:
-        totals, backend = self.totals, stream_backend(self.settings)
-        with totals.resumed(self.schema, self.settings, backend) as (_, design):
-            found = choose_ridge(design, backend.upload(totals.gram))
+        totals = self.totals
+        with _reading(self).running() as fit:
+            found = choose_ridge(fit.problem(totals), fit.backend.upload(totals.gram))
         return found.alpha * totals.centering.weight_unit, totals.centering.curve(found)
 
 
-@dataclass(frozen=True, eq=False)
-class Update:
-    """One more batch, and the schema, settings and backend that are in force for it."""
+class Update(StreamFit):
+    """One batch, with the schema, settings and backend that are in force for it."""
 
-    source: Source
-    schema: Schema
-    settings: Settings
-    backend: Backend
+    def run(self) -> Any:
+        """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
+        self.reserve_memory()
+        is_few = self.source.n_rows < min(_ENOUGH_ROWS, self.room)
+        stream = self.at_checkpoint(self.chunk() if is_few else self.flush(None, (), self.source))
+        with closing(self.progress):
+            self.progress.stage("Solving")
+            memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
+        return replace(stream, memo=memo)
 
-    @property
-    def part(self) -> Part:
-        return Part(self.source, self.settings.forgetting**self.source.n_rows)
+    def start(self) -> "Stream":
+        if self.source.n_rows < self.room:
+            return self.settle(self.chunk())
+        return self.at_checkpoint(self.flush(None, (), self.source))
 
     @property
     def room(self) -> int:
         """The most rows to buffer."""
         return buffered_rows(self.source.row_bytes, self.settings.resources.memory_limit)
 
+    def reserve_memory(self) -> int:
+        shape, n_hidden = self.shape("float64"), self.settings.layer.n_hidden
+        size = stream_bytes(shape.n_columns) + gram_solver_bytes(shape, self.settings.options)
+        purpose = f"Keeping the statistics of {shape.n_columns:,} hidden columns"
+        budget = beside_layer(self.budget, self.source.n_features, n_hidden)
+        budget.require(size, purpose, "Lower n_hidden")
+        return size
+
     def chunk(self) -> Chunk:
         copied = self.source.fold(partial(Chunk.copy_of, self.schema), join)
-        return replace(copied, decay=self.part.decay)
+        return replace(copied, decay=self.settings.forgetting**copied.n_rows)
 
-    def require_memory(self) -> None:
-        fit = Fit(self.source, self.schema, self.settings, self.backend)
-        fit.reserve_layer()
-        shape = fit.shape("float64")
-        fit.budget.require(
-            stream_bytes(shape.n_columns) + gram_solver_bytes(shape, self.settings.options),
-            f"Keeping the statistics of {shape.n_columns:,} hidden columns",
-            "Lower n_hidden",
-        )
-
-    def absorb(self, totals: Totals | None, chunks: Chunks, *parts: Part) -> Totals:
-        """The totals with buffered rows and then these parts added."""
+    def flush(self, totals: Totals | None, chunks: Chunks, *sources: Source) -> Totals:
+        """The totals with buffered rows and then these sources added."""
         if chunks:
-            parts = join(*chunks).part(self.schema.coding, totals.n_rows if totals else 0), *parts
-        is_long = self.source.n_rows >= _ENOUGH_ROWS
-        return absorb(totals, parts, self.schema, self.settings, self.backend, is_long)
+            rows, coding = join(*chunks), self.schema.coding
+            rows = replace(rows, y=rows.coding.recode(rows.y, coding), coding=coding)
+            sources = rows.after(totals.n_rows if totals else 0), *sources
+        if self.source.n_rows < _ENOUGH_ROWS:
+            self.progress = Progress()  # no bar for each small batch
+        return self.absorb(totals, *sources)
+
+    def settle(self, rows: Chunk) -> "Stream":
+        """A checkpoint of all the rows so far, which fixes the layer if they can stand for more."""
+        is_enough = rows.n_rows >= _ENOUGH_ROWS and rows.is_steady()
+        return self.at_checkpoint(self.flush(None, (rows,)) if is_enough else rows)
 
     def at_checkpoint(self, content: Totals | Chunk) -> "Stream":
         return self.leaving(Checkpoint(self.schema, self.settings, content), content, ())
@@ -120,17 +138,6 @@ class Update:
         """The stream after this batch, in the state that goes with what it holds."""
         state: Any = Accumulating if isinstance(held, Totals) else Buffering
         return state(self.schema, self.settings, last, held, pending, self.backend.name)
-
-    def settle(self, chunks: Chunks) -> "Stream":
-        """A checkpoint of all the rows so far, which fixes the layer if they can stand for more."""
-        rows = join(*chunks)
-        is_enough = rows.n_rows >= _ENOUGH_ROWS and rows.is_steady(self.schema.coding)
-        return self.at_checkpoint(self.absorb(None, (rows,)) if is_enough else rows)
-
-    def start(self) -> "Stream":
-        if self.source.n_rows < self.room:
-            return self.settle((self.chunk(),))
-        return self.at_checkpoint(self.absorb(None, (), self.part))
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,8 +174,9 @@ class Stream(ABC):
         last, now, forgetting = self.checkpoint, update.schema.coding, update.settings.forgetting
         if now.kind == "classes" and len(now.labels) > len(last.schema.coding.labels):
             return True
-        # If it is going to fail, it must do so now, while it can still be refused.
-        if chunk and update.settings.dtype == "float32" and dwarfs(chunk, last.content, now):
+        # Rows that may overflow float32 must fail now, while they can still be refused.
+        is_single = update.settings.dtype == "float32"
+        if chunk and is_single and any(chunk.sizes > 1e6 * last.content.sizes):
             return True
         remembered = np.inf if forgetting == 1 else max(1 / (1 - forgetting), 2 * _ROWS_PER_UPDATE)
         n_new = self.n_rows + update.source.n_rows - last.content.n_rows
@@ -178,32 +186,29 @@ class Stream(ABC):
         chunks = *self.pending, chunk
         return chunks if len(chunks) <= _MOST_CHUNKS else (join(*chunks),)
 
-    def _factorise(self) -> tuple[Totals, Backend, RidgeFit]:
+    def _factorise(self) -> tuple[StreamFit, Design, RidgeFit]:
         totals = self.held if isinstance(self.held, Totals) else self.checkpoint.totals
-        backend = stream_backend(self.settings)
+        fit, alpha = _reading(self), totals.centering.ridge(self._selection()[0])
         if self.pending:
-            parts = [join(*self.pending).part(self.schema.coding, totals.n_rows)]
-            totals = absorb(totals, parts, self.schema, self.settings, backend)
-        alpha = totals.centering.ridge(self._selection()[0])
-        with totals.resumed(self.schema, self.settings, backend) as (_, design):
-            ridge = RidgeFit(backend, backend.upload(totals.gram), design.shape, alpha)
-        return totals, backend, ridge
+            totals = fit.absorb(totals, join(*self.pending).after(totals.n_rows))
+        with fit.running():
+            design, gram = fit.problem(totals), fit.backend.upload(totals.gram)
+            return fit, design, RidgeFit(fit.backend, gram, design.shape, alpha)
 
     def _selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
         alpha = self.settings.options.alpha
         return self.checkpoint.selection if alpha is None else (alpha, None)
 
     def _solve(self) -> Model:
-        (totals, _, ridge) = self.cache.get("ridge", self._factorise)
-        (alpha, curve) = self._selection()
-        weights = totals.centering.weights(ridge.coef)
-        return Model(totals.layer, *weights, "direct", self.device, alpha, curve=curve)
+        _, design, ridge = self.cache.get("ridge", self._factorise)
+        (alpha, curve), weights = self._selection(), design.centering.weights(ridge.coef)
+        return Model(design.layer, *weights, "direct", self.device, alpha, curve=curve)
 
     def _calibrate(self) -> Uncertainty:
-        totals, backend, ridge = self.cache.get("ridge", self._factorise)
-        with totals.resumed(self.schema, self.settings, backend) as (fit, design):
+        fit, design, ridge = self.cache.get("ridge", self._factorise)
+        with fit.running():
             outputs = ridge.held_out(design.validation_rows(calibration_rows(self.n_rows)))
-            return fit.calibrate(totals.centering.outputs(outputs))
+            return fit.calibrate(design.centering.outputs(outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,10 +220,10 @@ class Buffering(Stream):
     def add(self, update: Update) -> Stream:
         if self.n_rows + update.source.n_rows >= update.room:
             chunks = self.held, *self.pending
-            return update.at_checkpoint(update.absorb(None, chunks, update.part))
+            return update.at_checkpoint(update.flush(None, chunks, update.source))
         pending = self._with(chunk := update.chunk())
         if self._is_due(update, chunk):
-            return update.settle((self.held, *pending))
+            return update.settle(join(self.held, *pending))
         return update.leaving(self.checkpoint, self.held, pending)
 
 
@@ -233,26 +238,12 @@ class Accumulating(Stream):
         totals, least = self.held, min(_ROWS_PER_UPDATE, update.room)
         if update.source.n_rows >= least:
             is_due, pending = self._is_due(update), ()
-            totals = update.absorb(totals, self.pending, update.part)
+            totals = update.flush(totals, self.pending, update.source)
         else:
             chunk = update.chunk()
             is_due, pending = self._is_due(update, chunk), self._with(chunk)
             if is_due or sum(held.n_rows for held in pending) >= least:
-                totals, pending = update.absorb(totals, pending), ()
+                totals, pending = update.flush(totals, pending), ()
         if is_due:
             return update.at_checkpoint(totals)
         return update.leaving(self.checkpoint, totals, pending)
-
-
-def fit_stream(fit: Fit) -> Stream:
-    """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
-    update = Update(fit.source, fit.schema, fit.settings, fit.backend)
-    update.require_memory()
-    if fit.source.n_rows < min(_ENOUGH_ROWS, update.room):
-        stream = update.at_checkpoint(update.chunk())
-    else:
-        stream = update.at_checkpoint(update.absorb(None, (), update.part))
-    with closing(fit.progress):
-        fit.progress.stage("Solving")
-        memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
-    return replace(stream, memo=memo)
