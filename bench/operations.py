@@ -11,6 +11,7 @@ import numpy as np
 
 from bench.tables import show, table
 from bench.tasks import draw_nodes, friedman_rows
+from gpuelm._progress import SILENT
 from gpuelm.hidden.nodes import AdditiveNodes
 from gpuelm.linalg.operators import Hashing
 from gpuelm.linalg.recurrence import Recurrence
@@ -112,7 +113,7 @@ def sketch(backend, sizes):
 
     def task(start, stop):
         S = backend.zeros((hashing.size, sizes.n_hidden), "float32")
-        hashing.add(backend, S, iter([(start, A[start:stop])]))
+        hashing.add(backend, S, iter([(start, A[start:stop])]), SILENT)
 
     return _on_all_workers(backend, task, sizes.n_rows), A.nbytes
 

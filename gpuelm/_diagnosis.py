@@ -21,6 +21,7 @@ from gpuelm.backend.memory import format_bytes
 
 _TOLERANCES = {"float32": 2e-3, "float64": 1e-8}
 _ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
+_SOLVERS: Any = {"svd": {"rank": None}, "lanczos": {"rank": None}, "sketch": {"tol": 1e-20}}
 _ALPHA = 0.5
 
 
@@ -35,32 +36,20 @@ def _error(estimator: Any, H: np.ndarray | None, X: np.ndarray, y: np.ndarray) -
 
 def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]]:
     rng = np.random.default_rng(0)
-    common: dict[str, Any] = {
-        "alpha": _ALPHA,
-        "dtype": dtype,
-        "device": device,
-        "scaling": None,
-        "direct_links": False,
-    }
+    common: dict[str, Any] = {"alpha": _ALPHA, "dtype": dtype, "device": device, "scaling": None}
+    common["direct_links"] = False
     for n_features in 5, 150:  # narrow and wide inputs take different kernels
         X = rng.standard_normal((331, n_features)) / np.sqrt(n_features / 5)
         y = np.sin(X.sum(axis=1))
         weights, bias = rng.standard_normal((n_features, 37)), rng.standard_normal(37)
-        layers: dict[str, Any] = {
-            name: ({"weights": weights, "bias": bias}, function(X @ weights + bias))
-            for name, function in _ADDITIVE.items()
-        }
+        init, arguments = {"weights": weights, "bias": bias}, X @ weights + bias
+        layers: dict[str, Any] = {name: (init, g(arguments)) for name, g in _ADDITIVE.items()}
         layers["rbf"] = {"centers": X[:37], "widths": 2.0}, np.exp(-(cdist(X, X[:37]) ** 2) / 4)
         for activation, (init, H) in layers.items():
             model = gpuelm.ELMRegressor(activation=activation, init=init, solver="direct", **common)
             yield f"{activation} nodes, {n_features} inputs", partial(_error, model, H, X, y)
     init, H = layers["sigmoid"]
-    solvers: dict[str, Any] = {
-        "svd": {"rank": None},
-        "lanczos": {"rank": None},
-        "sketch": {"tol": 1e-20},
-    }
-    for solver, options in solvers.items():
+    for solver, options in _SOLVERS.items():
         model = gpuelm.ELMRegressor(init=init, solver=solver, **options, **common)
         yield f"{solver} solver", partial(_error, model, H, X, y)
     growing = gpuelm.GrowingELMRegressor(20, n_candidates=2, gain=1, random_state=0, **common)

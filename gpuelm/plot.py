@@ -25,10 +25,8 @@ def growth(model: Any, ax: "Axes | None" = None) -> "Axes":
     """
     history = _fitted(model, "history_", "growth", "GrowingELMRegressor or GrowingELMClassifier")
     ax, sizes = _axes(ax), history["n_hidden"]
-    shown = [
-        _curve(ax, sizes, history["train_error"], "training"),
-        _curve(ax, sizes, history["loo_error"], "leave-one-out"),
-    ]
+    names = {"train_error": "training", "loo_error": "leave-one-out"}
+    shown = [_curve(ax, sizes, history[key], label) for key, label in names.items()]
     ax.axvline(model.n_hidden_, color="0.3", linestyle="--", label=f"kept: {model.n_hidden_}")
     if target := getattr(model, "target_rmse", None):
         ax.axhline(target, color="0.3", linestyle=":", label=f"target: {target:.3g}")

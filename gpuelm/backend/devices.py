@@ -36,11 +36,7 @@ class Home:
 
 
 HOST = Home()
-
-
-@cache
-def _portable(xp: Any, where: Any) -> Backend:
-    return Backend(xp, where)
+_portable = cache(Backend)
 
 
 def is_foreign(array: Any) -> bool:

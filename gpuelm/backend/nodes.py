@@ -18,7 +18,8 @@ class Activation:
 
     ``portable(xp, x)`` returns g(x). For the CPU, ``in_place(tile, out)`` writes it to `out` from
     ``tile = x * input_scale``, which it may overwrite. `centred` writes ``2 g(x) - 1`` likewise,
-    where that is quicker.
+    where that is quicker. A search for the gain starts at `usual_gain`, and is skipped if g
+    `is_homogeneous`.
     """
 
     name: str
@@ -27,6 +28,8 @@ class Activation:
     is_radial: bool = False
     input_scale: float = 1.0
     centred: InPlace | None = None
+    usual_gain: float = 1.0
+    is_homogeneous: bool = False
 
 
 @dataclass(frozen=True, eq=False)

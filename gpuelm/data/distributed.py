@@ -10,9 +10,7 @@ import dask
 import dask.array
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import to_numpy
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import CPU, Backend, to_numpy
 from gpuelm.data.inputs import check_row_count, check_rows, host_array, is_dask
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import Coding

@@ -8,9 +8,8 @@ import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import HOST, REAL, Home, is_foreign, locate, to_numpy
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import CPU, Backend, is_foreign, locate, to_numpy
+from gpuelm.backend.devices import HOST, REAL, Home
 from gpuelm.data.source import Rows, is_on_disk
 from gpuelm.data.targets import Coding
 

@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import move
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data.source import Rows, stack
 from gpuelm.data.targets import Coding
 
@@ -67,10 +65,8 @@ class Sample:
         if is_weighted:
             (order,) = xp.nonzero(kept[0] > _NEGLIGIBLE * xp.max(kept[0]))
             kept = [home.take(values, order) for values in kept]
-        weight, numbers, priority = kept
-        chosen = cls(
-            None, None, weight, numbers, priority, home.zeros(()), rows.coding, is_weighted, home
-        )
+        (weight, numbers, priority), zero = kept, home.zeros(())
+        chosen = cls(None, None, weight, numbers, priority, zero, rows.coding, is_weighted, home)
         return chosen.head(size)
 
     @property

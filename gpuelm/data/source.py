@@ -6,23 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend import CPU, Array, Backend, is_foreign, move
 from gpuelm.backend.cpu.threads import stop_if_abandoned
-from gpuelm.backend.devices import is_foreign, move
-from gpuelm.backend.portable import Array, Backend
 from gpuelm.data.targets import NO_TARGETS, Coding
 from gpuelm.planner.rows import READ_BYTES, scalar_rows
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(NamedTuple):
     """Consecutive rows, as arrays of the source's home. X may be CSR, and classes are codes."""
 
     start: int
@@ -33,10 +30,6 @@ class Batch:
     @property
     def n_rows(self) -> int:
         return int(self.X.shape[0])
-
-    def part(self, start: int, stop: int) -> "Batch":
-        y, weight = (None if v is None else v[start:stop] for v in (self.y, self.weight))
-        return Batch(self.start + start, self.X[start:stop, :], y, weight)
 
 
 class Source(Protocol):
@@ -125,7 +118,11 @@ class Rows:
             if rows.coding.kind == "classes" and not is_on_disk(y):
                 y = origin.xp.concat([rows.coding.codes(y[i:j], origin) for i, j in rows.steps()])
             rows = replace(rows, y=move(y, origin, home), weight=move(weight, origin, home))
-            return rows._without_idle_rows()
+            if weight is None and (rows.class_weights is None or rows.class_weights.all()):
+                return rows
+            xp, unfaded = home.xp, replace(rows, forgetting=1.0).weights()
+            kept = xp.concat([xp.greater(own, 0.0) for _, _, own in unfaded])
+            return rows if xp.all(kept) else replace(rows, index=xp.nonzero(kept)[0])
 
     def steps(self) -> Iterator[tuple[int, int]]:
         """Ranges that cover the rows, for a pass over y and the weights alone."""
@@ -137,13 +134,6 @@ class Rows:
         for start, stop in self.steps():
             y = None if self.class_weights is None else self._targets(start, stop)
             yield start, stop, self._weigh(y, start, stop)
-
-    def _without_idle_rows(self) -> "Rows":
-        if self.weight is None and (self.class_weights is None or self.class_weights.all()):
-            return self
-        xp, fresh = self.home.xp, replace(self, forgetting=1.0)
-        kept = xp.concat([xp.greater(weight, 0.0) for _, _, weight in fresh.weights()])
-        return self if xp.all(kept) else replace(self, index=xp.nonzero(kept)[0])
 
     def on(self, backend: Backend) -> "Rows":
         """Dense rows, copied whole to another backend, with their final weights."""
@@ -170,7 +160,8 @@ class Rows:
         for piece in self._read_ahead(start, stop):
             for first in range(0, piece.n_rows, size):
                 stop_if_abandoned()
-                yield piece.part(first, first + size)
+                cut = (v if v is None else v[first : first + size] for v in piece[1:])
+                yield Batch(piece.start + first, *cut)
 
     def _read_ahead(self, start: int, stop: int) -> Iterator[Batch]:
         """Read large pieces, each while the one before it is in use."""

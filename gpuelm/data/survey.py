@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend
 from gpuelm.data.sample import Sample
 from gpuelm.data.source import Rows, Source, is_on_disk, stack
 from gpuelm.planner.rows import survey_rows
@@ -23,6 +22,10 @@ class Columns:
     maximum: np.ndarray
     mean: np.ndarray
     std: np.ndarray
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.maximum(np.abs(self.minimum), np.abs(self.maximum))
 
     def merge(self, other: "Columns") -> "Columns":
         count = self.count + other.count

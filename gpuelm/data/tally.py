@@ -6,9 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import is_foreign
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend, is_foreign
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import Coding
 
@@ -39,13 +37,9 @@ class Tally:
         return Tally(weight, labels, totals)
 
 
-def _is_text(labels: np.ndarray) -> bool:
-    return isinstance(labels.flat[0], str | bytes)
-
-
 def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The sorted labels of both, which must be of one kind: NumPy would turn numbers into text."""
-    if _is_text(first) != _is_text(second):
+    if isinstance(first.flat[0], str | bytes) != isinstance(second.flat[0], str | bytes):
         raise ValueError(
             f"The labels mix text and numbers, such as {first[0]!r} and {second[0]!r}. "
             "Give them all one type."
@@ -59,11 +53,8 @@ def distinct_labels(y: np.ndarray) -> np.ndarray:
         labels = np.unique(y)
     else:
         found = set(y.tolist())
-        if any(
-            label is None or (label == label) is not True
-            for label in found
-            if not isinstance(label, np.generic)
-        ):
+        plain = (label for label in found if not isinstance(label, np.generic))
+        if any(label is None or (label == label) is not True for label in plain):
             raise ValueError(_MISSING)
         try:
             labels = np.fromiter(sorted(found), object, len(found))

@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend
 
 Kind = Literal["regression", "classes", "multilabel"]
 

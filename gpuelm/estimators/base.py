@@ -12,10 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from gpuelm.backend.devices import choose_backend
-from gpuelm.backend.portable import Array
-from gpuelm.data.inputs import Table, check_table, is_dask
-from gpuelm.data.source import Rows
+from gpuelm.backend import Array, choose_backend
+from gpuelm.data import Rows, Table, check_table, is_dask
 from gpuelm.files.storage import save
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.planner.costs import mapping_flops

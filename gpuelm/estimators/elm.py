@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
-from gpuelm.data.dataset import read_dataset
+from gpuelm.data import read_dataset
 from gpuelm.estimators.base import fitted
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.training.sequence import Fit

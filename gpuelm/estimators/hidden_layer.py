@@ -7,11 +7,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in
 
 from gpuelm._checks import draw_seed
-from gpuelm.backend.devices import choose_backend, to_numpy
-from gpuelm.data.dataset import Schema, read_dataset
+from gpuelm.backend import choose_backend, to_numpy
+from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
 from gpuelm.data.inputs import check_table, feature_names, is_dask
-from gpuelm.data.source import Rows, Source
-from gpuelm.data.targets import NO_TARGETS
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.training.answers import features
 from gpuelm.training.sequence import Fit
@@ -82,9 +80,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
             raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
         names, table = feature_names(X), check_table(X)
         source: Source = Rows(table.X, home=table.home.backend)
-        if y is not None and (
-            spec.init in ("auto", "pairs", "adaptive") or None in (spec.gain, spec.direct_links)
-        ):
+        is_open = None in (spec.gain, spec.direct_links)
+        if y is not None and (is_open or spec.init in ("auto", "pairs", "adaptive")):
             source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
         schema = Schema(source.n_features, names, NO_TARGETS)
         backend = choose_backend(settings.resources.device, source.home, 0)

@@ -10,8 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number
-from gpuelm.data.inputs import host_array, is_dask
-from gpuelm.data.tally import union
+from gpuelm.data import host_array, is_dask, union
 from gpuelm.estimators.base import LayerEstimator, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.training import answers
@@ -27,11 +26,6 @@ def _in_memory(values: Any) -> Any:
 
 class Predictor(LayerEstimator):
     alpha_: float = fitted("model.alpha")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     @property
     def hidden_layer_(self) -> HiddenLayer:

@@ -49,11 +49,8 @@ class ModelFileError(ValueError):
 
 def is_storable(array: np.ndarray) -> bool:
     """Whether an array can be written as raw bytes."""
-    return (
-        array.ndim <= _MOST_DIMENSIONS
-        and array.dtype.kind in "biufSUMm"
-        and _DTYPES.fullmatch(array.dtype.newbyteorder("<").str) is not None
-    )
+    is_plain = array.ndim <= _MOST_DIMENSIONS and array.dtype.kind in "biufSUMm"
+    return is_plain and _DTYPES.fullmatch(array.dtype.newbyteorder("<").str) is not None
 
 
 def _memory(array: np.ndarray) -> np.ndarray:

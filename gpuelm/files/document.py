@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_regressor
 
 from gpuelm._checks import check_choice
 from gpuelm._version import VERSION
-from gpuelm.data.targets import NO_TARGETS
+from gpuelm.data import NO_TARGETS
 from gpuelm.files import network
 from gpuelm.files.container import ModelFileError
-from gpuelm.files.growth import read_growth, write_growth
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
 from gpuelm.files.values import read_value, write_value
@@ -22,7 +22,6 @@ _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
 _COMMON = "estimator written_by parameters fitted_on inputs layer"
 _OPTIONAL = "transform_output targets solution uncertainty stream growth"
 _SOLVERS = ("direct", "svd", "lanczos", "sketch")
-_GROWTH_SOLVERS = ("greville",)
 
 
 def write_estimator(estimator: Any, training_state: bool) -> network.Document:
@@ -40,20 +39,16 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
         "parameters": {key: write_value(value, key) for key, value in parameters.items()},
         "inputs": network.write_inputs(state.schema),
     }
+    document |= {"fitted_on": state.model.device, "layer": network.write_layer(state.model.layer)}
     if isinstance(state, FittedLayer):
-        return document | {
-            "fitted_on": state.device,
-            "layer": network.write_layer(state.layer),
-            "transform_output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
-        }
+        output = getattr(estimator, "_sklearn_output_config", {}).get("transform")
+        return document | {"transform_output": output}
     return document | {
         "targets": network.write_targets(state.schema.coding),
-        "fitted_on": state.model.device,
-        "layer": network.write_layer(state.model.layer),
         "solution": network.write_solution(state.model),
         "uncertainty": network.write_uncertainty(state.uncertainty),
         "stream": write_stream(state) if training_state and isinstance(state, Stream) else None,
-        "growth": write_growth(state) if isinstance(state, Grown) else None,
+        "growth": _write_growth(state) if isinstance(state, Grown) else None,
     }
 
 
@@ -76,11 +71,11 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
     coding = network.read_targets(root, tasks)
     schema = network.read_schema(root, coding)
     layer = network.read_layer(root, schema.n_features)
-    solvers = _GROWTH_SOLVERS if grows else _SOLVERS
+    solvers = ("greville",) if grows else _SOLVERS
     model = network.read_solution(root, layer, coding.n_outputs, solvers)
     fitted = Fitted(schema, model, network.read_uncertainty(root, coding))
     if grows:
-        estimator._state = read_growth(root, fitted)
+        estimator._state = _read_growth(root, fitted)
     else:
         estimator._state = read_stream(root, fitted, device) if root.has("stream") else fitted
     return estimator
@@ -92,12 +87,38 @@ def _construct(root: Record, classes: dict[str, Any], device: str) -> Any:
     known = set(kind._get_param_names()) - {"device"}
     names = known.intersection(stored) if isinstance(stored, dict) else known
     parameters = root.child("parameters", " ".join(names))
-    estimator = kind(
-        **{name: read_value(parameters[name], parameters.path(name)) for name in names},
-        device=device,
-    )
+    values = {name: read_value(parameters[name], parameters.path(name)) for name in names}
+    estimator = kind(**values, device=device)
     try:
         read_resources(estimator)  # prediction uses these; the next fit checks the others
     except (ValueError, ArithmeticError) as error:
         root.refuse("parameters", f"is not valid ({error!s:.200})")
     return estimator
+
+
+def _write_growth(grown: Grown) -> network.Document:
+    return {
+        "history": dict(grown.history),
+        "order": grown.order,
+        "charges": grown.selection_penalties,
+        "seed": int(grown.seed),
+        "next_place": int(grown.next_place),
+    }
+
+
+def _read_growth(root: Record, fitted: Fitted) -> Grown:
+    growth = root.child("growth", "history order charges seed next_place")
+    names = "n_hidden train_error loo_error seconds"
+    if fitted.schema.coding.kind != "regression":
+        names += " train_accuracy"
+    history = growth.child("history", names)
+    sizes = history.array("n_hidden", None, kinds="i", at_least=0)
+    curves = {name: history.array(name, len(sizes), finite=False) for name in names.split()[1:]}
+    n_nodes = fitted.model.layer.n_nodes
+    order = growth.array("order", n_nodes, kinds="i")
+    if not np.array_equal(np.sort(order), np.arange(n_nodes)):
+        growth.refuse("order", "must name every node once")
+    penalties, seed = growth.array("charges", n_nodes), growth.integer("seed")
+    errors = {"n_hidden": sizes, **curves}
+    record = errors, order, penalties, seed, growth.integer("next_place", n_nodes)
+    return Grown(fitted.schema, fitted.model, fitted.uncertainty, *record)

@@ -1,13 +1,12 @@
 """The parts of a document that prediction needs: the columns, the layer and the output weights."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from gpuelm.data.dataset import Schema
-from gpuelm.data.tally import distinct_labels
-from gpuelm.data.targets import Coding
+from gpuelm.data import Coding, Schema, distinct_labels
 from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
@@ -20,6 +19,7 @@ from gpuelm.training.state import Model, Uncertainty
 Document = dict[str, Any]
 
 _ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
+_CALIBRATION, _INTERVALS = "knots slopes", "centers sizes levels quantiles"
 
 
 def write_inputs(schema: Schema) -> Document:
@@ -40,11 +40,8 @@ def read_schema(root: Record, coding: Coding) -> Schema:
 
 
 def write_targets(coding: Coding) -> Document:
-    return {
-        "task": coding.kind,
-        "n_columns": int(coding.shape[0]) if coding.shape else None,
-        "classes": write_value(coding.classes, "classes_"),
-    }
+    n_columns, classes = int(sum(coding.shape)) or None, write_value(coding.classes, "classes_")
+    return {"task": coding.kind, "n_columns": n_columns, "classes": classes}
 
 
 def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
@@ -58,18 +55,11 @@ def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
         return Coding(task, (n_columns,), targets.array("classes", n_columns, kinds="i"))
     targets.absent("n_columns")
     classes = read_value(targets["classes"], targets.path("classes"))
-    if not _are_classes(classes):
-        targets.refuse("classes", "must be an array of distinct labels in ascending order")
-    return Coding(task, (), classes)
-
-
-def _are_classes(classes: Any) -> bool:
-    if not isinstance(classes, np.ndarray) or classes.ndim != 1 or not len(classes):
-        return False
-    try:
-        return np.array_equal(distinct_labels(classes), classes)
-    except (ValueError, TypeError, ArithmeticError):
-        return False
+    with suppress(ValueError, TypeError, ArithmeticError):
+        is_vector = isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes)
+        if is_vector and np.array_equal(distinct_labels(classes), classes):
+            return Coding(task, (), classes)
+    targets.refuse("classes", "must be an array of distinct labels in ascending order")
 
 
 def write_layer(layer: Layer) -> Document:
@@ -91,18 +81,15 @@ def write_layer(layer: Layer) -> Document:
 def read_layer(root: Record, n_features: int) -> Layer:
     layer = root.child("layer", "scaling nodes direct_links dtype init gain")
     scaling = layer.child("scaling", "kind center scale")
-    scaler = Scaler(
-        scaling.choice("kind", ("robust", "standard", "minmax", None)),
-        scaling.array("center", n_features),
-        scaling.array("scale", n_features, above=0),
-    )
+    kind = scaling.choice("kind", ("robust", "standard", "minmax", None))
+    center, scale = scaling.array("center", n_features), scaling.array("scale", n_features, above=0)
     groups = layer.children("nodes", "activation weights bias")
     if not groups:
         layer.refuse("nodes", "is empty")
     return Layer(
-        scaler.stages,
+        Scaler(kind, center, scale).stages,
         tuple(_read_nodes(group, n_features) for group in groups),
-        layer.flag("direct_links"),
+        layer.choice("direct_links", (False, True)),
         layer.choice("dtype", ("float32", "float64")),
         layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given")),
         layer.number("gain", positive=True),
@@ -167,30 +154,21 @@ def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str
 
 
 def write_uncertainty(uncertainty: Uncertainty) -> Document:
-    if isinstance(uncertainty, Calibration):
-        return {"knots": uncertainty.knots, "slopes": uncertainty.slopes}
-    return {
-        "centers": uncertainty.centers,
-        "sizes": uncertainty.sizes,
-        "levels": uncertainty.levels,
-        "quantiles": uncertainty.quantiles,
-    }
+    names = _CALIBRATION if isinstance(uncertainty, Calibration) else _INTERVALS
+    return {name: getattr(uncertainty, name) for name in names.split()}
 
 
 def read_uncertainty(root: Record, coding: Coding) -> Uncertainty:
     if coding.kind != "regression":
-        calibration = root.child("uncertainty", "knots slopes")
+        calibration = root.child("uncertainty", _CALIBRATION)
         knots = _ascending(calibration, "knots", None)
         return Calibration(knots, calibration.array("slopes", len(knots) + 1, above=0))
-    intervals = root.child("uncertainty", "centers sizes levels quantiles")
+    intervals = root.child("uncertainty", _INTERVALS)
     centers = _ascending(intervals, "centers", coding.n_outputs, None)
     levels = _ascending(intervals, "levels", None)
-    return Intervals(
-        centers,
-        intervals.array("sizes", *centers.shape, at_least=0),
-        levels,
-        intervals.array("quantiles", coding.n_outputs, len(levels), at_least=0),
-    )
+    sizes = intervals.array("sizes", *centers.shape, at_least=0)
+    quantiles = intervals.array("quantiles", coding.n_outputs, len(levels), at_least=0)
+    return Intervals(centers, sizes, levels, quantiles)
 
 
 def _ascending(record: Record, name: str, *shape: int | None) -> np.ndarray:

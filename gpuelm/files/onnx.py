@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial, reduce
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -9,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm._version import VERSION
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.nodes import NodeArrays
+from gpuelm.backend import CPU, NodeArrays
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler
 from gpuelm.training.calibration import Calibration
@@ -76,7 +76,10 @@ def export(name: str, state: Fitted | FittedLayer) -> Any:
     graph, schema = _Graph(onnx), state.schema
     metadata = {} if schema.names is None else {"feature_names": schema.names.tolist()}
     if isinstance(state, FittedLayer):
-        graph.output("hidden", _hidden(graph, state.layer), "float64", state.layer.n_columns)
+        (groups, links), dtype = _features(graph, state.layer), state.layer.dtype
+        groups += [] if links is None else [graph.cast(links, "float64", dtype)]
+        H = _flag_bad_rows(graph, graph.cast(graph.join(groups), dtype, "float64"))
+        graph.output("hidden", H, "float64", state.layer.n_columns)
     elif schema.coding.kind == "regression":
         graph.output("prediction", _outputs(graph, state.model), "float64", *schema.coding.shape)
     else:
@@ -139,13 +142,6 @@ def _flag_bad_rows(graph: _Graph, values: str) -> str:
     return graph("Add", values, graph("ReduceSumSquare", graph("Sub", "X", "X"), axes=[1]))
 
 
-def _hidden(graph: _Graph, layer: Layer) -> str:
-    groups, links = _features(graph, layer)
-    if links is not None:
-        groups.append(graph.cast(links, "float64", layer.dtype))
-    return _flag_bad_rows(graph, graph.cast(graph.join(groups), layer.dtype, "float64"))
-
-
 def _outputs(graph: _Graph, model: Model) -> str:
     """``H @ coef.T + intercept`` in float64, (N, K)."""
     (groups, links), readout = _features(graph, model.layer), model.output_weights(CPU)
@@ -159,14 +155,12 @@ def _outputs(graph: _Graph, model: Model) -> str:
 
 
 def _logits(graph: _Graph, outputs: str, calibration: Calibration) -> str:
-    edge, total = np.finfo(np.float64).max, None
+    edge, pieces = np.finfo(np.float64).max, []
     lows, highs = [-edge, *calibration.knots], [*calibration.knots, edge]
     for slope, low, high in zip(calibration.slopes, lows, highs, strict=True):
         piece = graph("Sub", graph("Clip", outputs, low, high), min(max(0.0, low), high))
-        piece = graph("Mul", piece, slope)
-        total = piece if total is None else graph("Add", total, piece)
-    assert total is not None
-    return total
+        pieces.append(graph("Mul", piece, slope))
+    return reduce(partial(graph, "Add"), pieces)
 
 
 def _classify(graph: _Graph, state: Fitted) -> None:
@@ -210,8 +204,5 @@ def _labels(labels: np.ndarray) -> np.ndarray:
             return labels.astype(np.float64)
     elif labels.dtype.kind in "biuf" and labels.dtype.itemsize <= 8:
         return labels.astype(labels.dtype.newbyteorder("="))
-    text = [
-        label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
-        for label in labels
-    ]
+    text = [x.decode(errors="backslashreplace") if isinstance(x, bytes) else str(x) for x in labels]
     return np.array(text, object)

@@ -54,9 +54,6 @@ class Record:
             self.refuse(name, f"is {value!r:.60}, which is none of {options}")
         return value
 
-    def flag(self, name: str) -> bool:
-        return self.choice(name, (False, True))
-
     def text(self, name: str) -> str:
         if not isinstance(self[name], str):
             self.refuse(name, "must be text")

@@ -8,17 +8,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gpuelm._cache import Memo
-from gpuelm.data.survey import Columns, Survey
+from gpuelm.data import Columns, Sample, Schema, Survey
+from gpuelm.files.container import is_storable
 from gpuelm.files.network import Document, read_curve, write_curve
 from gpuelm.files.record import Record
-from gpuelm.files.rows import BATCH_FIELDS, read_batch, read_sample, write_batch, write_sample
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.centering import Centering
 from gpuelm.training.settings import Settings, read_settings
 from gpuelm.training.state import Fitted
+from gpuelm.training.streams.buffer import Chunk
 from gpuelm.training.streams.stream import Accumulating, Buffering, Checkpoint, Stream
 from gpuelm.training.streams.totals import Totals
 
@@ -26,6 +28,8 @@ _PARAMETERS = (
     "n_hidden activation init gain scaling direct_links fit_intercept alpha forgetting dtype "
     "memory_limit"
 )
+_BATCH_FIELDS = "X y weight decay"
+_COLUMNS = "minimum", "maximum", "mean", "std"
 # The parameters that a stream's results do not depend on.
 _IDLE = {"solver": "direct", "rank": "auto", "tol": None, "max_iter": None, "resumable": True}
 
@@ -42,12 +46,12 @@ def write_stream(stream: Stream) -> Document:
         "frame": _write_centering(checkpoint.totals),
         "checkpoint": {
             "settings": _write_settings(checkpoint.settings),
-            "rows": None if isinstance(content, Totals) else write_batch(content),
+            "rows": None if isinstance(content, Totals) else _write_batch(content),
             "statistics": _write_statistics(checkpoint.totals),
             "selection": selection,
         },
         "statistics": _write_statistics(later) if is_newer else None,
-        "pending": [write_batch(chunk) for chunk in stream.pending],
+        "pending": [_write_batch(chunk) for chunk in stream.pending],
     }
 
 
@@ -56,7 +60,9 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     schema, centering = fitted.schema, _read_centering(stream, fitted)
     checkpoint = _read_checkpoint(stream, fitted, centering, device)
     settings, held = _read_settings(stream, fitted, centering, device), checkpoint.content
-    pending = tuple(read_batch(batch, schema) for batch in stream.children("pending", BATCH_FIELDS))
+    pending = tuple(
+        _read_batch(batch, schema) for batch in stream.children("pending", _BATCH_FIELDS)
+    )
     if not isinstance(held, Totals):
         stream.absent("statistics")
     elif stream.has("statistics"):
@@ -80,7 +86,7 @@ def _read_checkpoint(
         known["selection"] = selection.number("alpha"), read_curve(selection)
     if not checkpoint.has("rows"):
         return Checkpoint(fitted.schema, settings, totals, Memo(known))
-    rows = read_batch(checkpoint.child("rows", BATCH_FIELDS), fitted.schema)
+    rows = _read_batch(checkpoint.child("rows", _BATCH_FIELDS), fitted.schema)
     if rows.n_rows != totals.n_rows:
         checkpoint.refuse("rows", f"has {rows.n_rows} rows, but the statistics {totals.n_rows}")
     return Checkpoint(fitted.schema, settings, rows, Memo(known | {"totals": totals}))
@@ -88,10 +94,6 @@ def _read_checkpoint(
 
 def _write_settings(settings: Settings) -> Document:
     """The parameters as they were at a batch, which ``set_params`` may have changed since."""
-
-    def auto(value: Any) -> Any:
-        return "auto" if value is None else value
-
     spec = settings.layer
     init: Any = spec.init
     if isinstance(init, Nodes):
@@ -100,14 +102,14 @@ def _write_settings(settings: Settings) -> Document:
         "n_hidden": spec.n_hidden,
         "activation": spec.activations,
         "init": init,
-        "gain": auto(spec.gain),
+        "gain": spec.gain or "auto",
         "scaling": spec.scaling,
-        "direct_links": auto(spec.direct_links),
+        "direct_links": "auto" if spec.direct_links is None else spec.direct_links,
         "fit_intercept": settings.intercept,
-        "alpha": auto(settings.options.alpha),
+        "alpha": "auto" if settings.options.alpha is None else settings.options.alpha,
         "forgetting": settings.forgetting,
         "dtype": settings.dtype,
-        "memory_limit": auto(settings.resources.memory_limit),
+        "memory_limit": settings.resources.memory_limit or "auto",
         "seed": settings.options.seed,
     }
     return {name: write_value(value, name) for name, value in parameters.items()}
@@ -116,17 +118,16 @@ def _write_settings(settings: Settings) -> Document:
 def _read_settings(parent: Record, fitted: Fitted, centering: Centering, device: str) -> Settings:
     stored = parent.child("settings", f"{_PARAMETERS} seed")
     parameters = {name: read_value(stored[name], stored.path(name)) for name in _PARAMETERS.split()}
+    stand_in = SimpleNamespace(**parameters, **_IDLE, device=device, verbose=False)
     try:
-        settings = read_settings(
-            SimpleNamespace(**parameters, **_IDLE, device=device, verbose=False)
-        )
+        settings = read_settings(stand_in)
     except (ValueError, TypeError, ArithmeticError) as error:
         parent.refuse("settings", f"is not valid ({error!s:.200})")
     spec, layer = settings.layer, fitted.model.layer
     if (
         spec.n_hidden != layer.n_nodes
         or spec.scaling != layer.scaler.kind
-        or (isinstance(spec.init, Nodes) and spec.init.n_features != layer.n_features)
+        or (isinstance(spec.init, Nodes) and len(spec.init.arrays.matrix) != layer.n_features)
     ):
         parent.refuse("settings", "does not describe the layer")
     if settings.intercept != (centering.shift is not None):
@@ -166,19 +167,15 @@ def _write_statistics(totals: Totals) -> Document:
     return {
         "n_rows": int(columns.count),
         "gram": np.concatenate([row[: i + 1] for i, row in enumerate(gram)]),
-        "minimum": columns.minimum,
-        "maximum": columns.maximum,
-        "mean": columns.mean,
-        "std": columns.std,
+        **{name: getattr(columns, name) for name in _COLUMNS},
         "largest_target": float(totals.survey.target_size),
-        "sample": write_sample(totals.survey.sample),
+        "sample": _write_sample(totals.survey.sample),
     }
 
 
 def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> Totals:
-    statistics = parent.child(
-        "statistics", "n_rows gram minimum maximum mean std largest_target sample"
-    )
+    fields = f"n_rows gram {' '.join(_COLUMNS)} largest_target sample"
+    statistics = parent.child("statistics", fields)
     schema, layer = fitted.schema, fitted.model.layer
     width = layer.n_columns + 1 + schema.coding.n_outputs
     triangle = statistics.array("gram", width * (width + 1) // 2)
@@ -187,13 +184,78 @@ def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> To
         row[: i + 1] = triangle[i * (i + 1) // 2 :][: i + 1]
     if gram.diagonal()[: layer.n_columns + 1].min() < 0:
         statistics.refuse("gram", "has a negative sum of squares")
-    sample = read_sample(statistics, schema)
-    columns = Columns(
-        statistics.integer("n_rows", sample.n_rows),
-        statistics.array("minimum", schema.n_features),
-        statistics.array("maximum", schema.n_features),
-        statistics.array("mean", schema.n_features),
-        statistics.array("std", schema.n_features, at_least=0),
-    )
+    sample = _read_sample(statistics, schema)
+    arrays = [statistics.array(name, schema.n_features) for name in _COLUMNS[:-1]]
+    arrays.append(statistics.array("std", schema.n_features, at_least=0))
+    columns = Columns(statistics.integer("n_rows", sample.n_rows), *arrays)
     survey = Survey(columns, statistics.number("largest_target"), sample)
     return Totals(layer, centering, gram, survey)
+
+
+def _numbers(array: np.ndarray) -> np.ndarray:
+    """An array in its own dtype, except that long doubles become what they are computed in."""
+    return array if is_storable(array) else array.astype(np.float64)
+
+
+def _write_rows(rows: Chunk | Sample) -> Document:
+    X, y = rows.X, np.asarray(rows.y)
+    if scipy.sparse.issparse(X):
+        X = {"data": _numbers(X.data), "indices": X.indices, "indptr": X.indptr}
+    else:
+        X = _numbers(X)
+    y = y.astype(np.int64) if rows.coding.kind == "classes" else _numbers(y)
+    return {"X": X, "y": y, "weight": _numbers(rows.weight)}
+
+
+def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarray]:
+    weight, coding = rows.array("weight", None, kinds="biuf", at_least=0), schema.coding
+    shape = len(weight), schema.n_features
+    if not len(weight):
+        rows.refuse("weight", "is empty")
+    if isinstance(rows["X"], dict):
+        X = _read_sparse(rows.child("X", "data indices indptr"), *shape)
+    else:
+        X = rows.array("X", *shape, kinds="biuf")
+    if coding.kind != "classes":
+        return X, rows.array("y", len(weight), *coding.shape, kinds="biuf"), weight
+    codes = rows.array("y", len(weight), kinds="i", at_least=0)
+    if codes.max() >= len(coding.labels):
+        rows.refuse("y", "refers to a class that does not exist")
+    return X, codes, weight
+
+
+def _read_sparse(matrix: Record, n_rows: int, n_features: int) -> Any:
+    data = matrix.array("data", None, kinds="biuf")
+    indices = matrix.array("indices", len(data), kinds="i", at_least=0)
+    indptr = matrix.array("indptr", n_rows + 1, kinds="i")
+    if data.dtype == np.float16:
+        matrix.refuse("data", "cannot have the dtype float16")
+    if indices.max(initial=0) >= n_features:
+        matrix.refuse("indices", "refers to a column that does not exist")
+    if indptr[0] != 0 or indptr[-1] != len(data) or (indptr[1:] < indptr[:-1]).any():
+        matrix.refuse("indptr", "must ascend from 0 to the number of entries")
+    return scipy.sparse.csr_array((data, indices, indptr), shape=(n_rows, n_features))
+
+
+def _write_batch(chunk: Chunk) -> Document:
+    return _write_rows(chunk) | {"decay": float(chunk.decay)}
+
+
+def _read_batch(batch: Record, schema: Schema) -> Chunk:
+    if (decay := batch.number("decay")) > 1:
+        batch.refuse("decay", "must be at most 1")
+    return Chunk(*_read_rows(batch, schema), schema.coding, decay=decay)
+
+
+def _write_sample(sample: Sample) -> Document:
+    drawn = {"positions": sample.numbers, "priority": sample.priority}
+    return _write_rows(sample) | drawn | {"threshold": float(sample.threshold)}
+
+
+def _read_sample(statistics: Record, schema: Schema) -> Sample:
+    sample = statistics.child("sample", "X y weight positions priority threshold")
+    X, y, weight = _read_rows(sample, schema)
+    numbers = sample.array("positions", len(weight), kinds="i", at_least=0)
+    priority = sample.array("priority", len(weight), at_least=0)
+    threshold = sample.number("threshold")
+    return Sample(X, y, weight, numbers, priority, threshold, schema.coding, any(weight != 1))

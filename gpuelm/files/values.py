@@ -10,9 +10,9 @@ from uuid import UUID
 
 import numpy as np
 
-from gpuelm.backend.devices import is_foreign, to_numpy
+from gpuelm.backend import is_foreign, to_numpy
 from gpuelm.files.container import ModelFileError, is_storable
-from gpuelm.files.generators import read_generator, read_random_state, write_generator
+from gpuelm.files.record import Record
 
 
 def _read_fraction(text: str) -> Fraction:
@@ -20,11 +20,7 @@ def _read_fraction(text: str) -> Fraction:
     return Fraction(int(numerator), int(denominator))
 
 
-def _read_timedelta(text: str) -> datetime.timedelta:
-    return datetime.timedelta(microseconds=int(text))
-
-
-_MICROSECOND = datetime.timedelta(microseconds=1)
+_TICK = datetime.timedelta(microseconds=1)
 # The types that are stored as text: each one's tag, class, writer and reader.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
@@ -35,9 +31,12 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
-    "timedelta": (datetime.timedelta, lambda value: str(value // _MICROSECOND), _read_timedelta),
+    "timedelta": (datetime.timedelta, lambda t: str(t // _TICK), lambda text: int(text) * _TICK),
 }
 _TAGS = {kind: tag for tag, (kind, _, _) in _AS_TEXT.items()}
+_ALGORITHMS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+# NumPy indexes its buffers by these without checking them.
+_LAST_POSITIONS = {"pos": 624, "buffer_pos": 4}
 
 
 def write_value(value: Any, what: str) -> Any:
@@ -59,7 +58,7 @@ def write_value(value: Any, what: str) -> Any:
     if isinstance(value, Mapping):
         return {"dict": [each(pair) for pair in value.items()]}
     if isinstance(value, np.random.RandomState | np.random.Generator):
-        return write_generator(value)
+        return _write_generator(value)
     if isinstance(value, np.generic):
         if is_storable(array := np.asarray(value)):
             return {"scalar": array}
@@ -103,8 +102,48 @@ def _read(stored: Any) -> Any:
             return np.fromiter(_read(content), object, len(content))
         case "strings", list() if all(isinstance(item, str) for item in content):
             return np.array(content, np.dtypes.StringDType())
-        case "generator", _:
-            return read_generator(content)
-        case "random_state", _:
-            return read_random_state(content)
+        case "generator" | "random_state", _:
+            return _read_generator(tag, content)
     raise ValueError(f"the tag {tag!r} is unknown, or has the wrong content")
+
+
+def _write_generator(generator: np.random.RandomState | np.random.Generator) -> dict[str, Any]:
+    state: dict[str, Any]
+    if isinstance(generator, np.random.RandomState):
+        tag, state = "random_state", dict(generator.get_state(legacy=False))
+    else:
+        tag, state = "generator", dict(generator.bit_generator.state)
+    if state["bit_generator"] not in _ALGORITHMS:
+        raise ModelFileError(
+            f"random_state uses {state['bit_generator']}, which a model file cannot store. Set it "
+            f"to an integer, or use one of {', '.join(_ALGORITHMS)}"
+        )
+    return {tag: state}
+
+
+def _read_generator(tag: str, state: Any) -> np.random.RandomState | np.random.Generator:
+    name = state.get("bit_generator") if isinstance(state, dict) else None
+    if not isinstance(name, str) or name not in _ALGORITHMS:
+        raise ModelFileError(f"the bit generator {name!r} is unknown")
+    kind = np.random.Generator if tag == "generator" else np.random.RandomState
+    generator = kind(getattr(np.random, name)(0))
+    _check_like(state, _write_generator(generator)[tag], "state")
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+    return generator
+
+
+def _check_like(state: Any, example: Any, path: str) -> None:
+    """Check that a state has the fields, types and shapes of a real one."""
+    record = Record(state, path, " ".join(example))
+    for name, value in example.items():
+        if isinstance(value, dict):
+            _check_like(record[name], value, record.path(name))
+        elif isinstance(value, np.ndarray):
+            record.array(name, *value.shape, kinds="u")
+        elif type(record[name]) is not type(value):
+            record.refuse(name, f"must be of type {type(value).__name__}")
+        elif name in _LAST_POSITIONS and record.integer(name) > _LAST_POSITIONS[name]:
+            record.refuse(name, "lies beyond the generator's buffer")

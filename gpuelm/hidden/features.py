@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.data.source import Rows
+from gpuelm.data import Rows
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.hidden.nodes import Nodes

@@ -1,6 +1,6 @@
 """A fitted hidden layer, and its feature map on a device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise, starmap
 from typing import Any
@@ -9,13 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.stages import Chain, Stage
 from gpuelm.linalg.rounding import safe_unit
-from gpuelm.planner.memory import input_bytes, sparse_input_bytes
+from gpuelm.planner.memory import input_bytes
 
 # Sparse rows with fewer columns or a larger share of entries are quicker made dense, by blocks.
 _WIDE, _DENSE_ENOUGH = 256, 0.05
@@ -45,7 +44,7 @@ class Layer:
     def n_features(self) -> int:
         return len(self.scaler.center)
 
-    @property
+    @cached_property
     def n_nodes(self) -> int:
         return sum(group.size for group in self.groups)
 
@@ -72,9 +71,8 @@ class FeatureMap:
 
     def __init__(self, layer: Layer, backend: Backend) -> None:
         self.backend, self.dtype = backend, layer.dtype
-        self._stages, self._groups = layer.stages, layer.groups
-        self._direct_links = layer.direct_links
-        self._n_features, self._n_nodes = layer.n_features, layer.n_nodes
+        self._layer = replace(layer)  # a copy, as the layer's cache holds this map
+        self._n_nodes = layer.n_nodes
         self._chain = Chain(layer.stages, backend)
         self._nodes = [backend.load_nodes(group.arrays, layer.dtype) for group in layer.groups]
         ends = accumulate((group.size for group in layer.groups), initial=0)
@@ -83,28 +81,29 @@ class FeatureMap:
     def row_bytes(self, X: Any) -> int:
         """The working memory for one row of X, besides its row of H."""
         if self._stays_sparse(X):
-            return sparse_input_bytes(X.nnz / X.shape[0], self._n_nodes)
+            return input_bytes(X.nnz / X.shape[0], self._n_nodes)
         return input_bytes(X.shape[1])
 
     def _stays_sparse(self, X: Any) -> bool:
-        wide = self._n_features > _WIDE and not self._direct_links and scipy.sparse.issparse(X)
-        return wide and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+        if not scipy.sparse.issparse(X) or self._layer.direct_links:
+            return False
+        return X.shape[1] > _WIDE and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
 
     def _inputs(self, X: Any) -> tuple[Array, Array | None]:
         """What the nodes see, and in float64 what the direct links do."""
         Z, links = self._chain(X)
-        return self.backend.cast(Z, self.dtype), links if self._direct_links else None
+        return self.backend.cast(Z, self.dtype), links if self._layer.direct_links else None
 
     @cached_property
     def _origin(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """What the nodes see of a row of zeros, and its product with each group's matrix."""
-        zero = Chain(self._stages, CPU)(np.zeros(self._n_features))[0]
-        return zero, [zero @ group.arrays.matrix for group in self._groups]
+        zero = Chain(self._layer.stages, CPU)(np.zeros(self._layer.n_features))[0]
+        return zero, [zero @ group.arrays.matrix for group in self._layer.groups]
 
     def _sparse_outputs(self, X: Any) -> list[Array]:
         """Each group's outputs. A mapped row is the mapped zero row plus a sparse change."""
         backend, (zero, offsets), z = self.backend, self._origin, X.data
-        for stage in self._stages:
+        for stage in self._layer.stages:
             z = stage.apply_to_entries(z, X.indices)
 
         def with_entries(data: np.ndarray) -> Any:
@@ -113,7 +112,7 @@ class FeatureMap:
         change = with_entries(z - zero[X.indices])
         squares = with_entries(z**2 - zero[X.indices] ** 2).sum(axis=1) + zero @ zero
         upload = partial(backend.upload, dtype=self.dtype)
-        pairs = zip(self._groups, offsets, strict=True)
+        pairs = zip(self._layer.groups, offsets, strict=True)
         products = [upload(change @ group.arrays.matrix + offset) for group, offset in pairs]
         return list(map(partial(backend.activate, squares=upload(squares)), products, self._nodes))
 
@@ -134,8 +133,7 @@ class FeatureMap:
             out[:, self._n_nodes : self._n_nodes + Z.shape[1]] = backend.cast(links, self.dtype)
 
     def transform(self, X: Any) -> Array:
-        n_columns = self._n_nodes + self._direct_links * X.shape[1]
-        out = self.backend.empty((X.shape[0], n_columns), self.dtype)
+        out = self.backend.empty((X.shape[0], self._layer.n_columns), self.dtype)
         self.fill(X, out)
         return out
 

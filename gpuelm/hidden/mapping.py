@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import move
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.source import Rows, is_on_disk
-from gpuelm.data.survey import check_finite
+from gpuelm.backend import CPU, Array, Backend, move
+from gpuelm.data import Rows, check_finite, is_on_disk
 from gpuelm.hidden.layer import Layer
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import output_bytes

@@ -7,8 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpuelm.backend.nodes import NodeArrays
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array, NodeArrays
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.sampler import NodeSampler
 from gpuelm.hidden.scaling import Scaler
@@ -42,10 +41,6 @@ class Nodes(ABC):
     @property
     def size(self) -> int:
         return self.arrays.size
-
-    @property
-    def n_features(self) -> int:
-        return int(self.arrays.matrix.shape[0])
 
     def map(self, function: Callable[[Array], Array]) -> "Nodes":
         """The nodes after a function, such as an upload, of both their arrays."""
@@ -134,7 +129,8 @@ class RadialNodes(Nodes):
         cls, activation: str, sampler: NodeSampler, gains: Array, rng: np.random.Generator
     ) -> Nodes:
         """Each node sits on its first row, and is narrower the closer the second is."""
-        backend, radius = sampler.examples.backend, sampler.examples.radius
+        backend, variance = sampler.examples.backend, sampler.examples.variance
+        radius = backend.nonzero_or_one(backend.xp.sum(variance)) ** 0.5  # of the rows, as an RMS
         xp, (first, second) = backend.xp, sampler.rows(gains.shape[0], rng, prefer_difficult=True)
         apart = xp.sqrt(xp.sum((second - first) ** 2, axis=1))
         reach = xp.where(apart > 0, xp.sqrt(apart * radius / 2**0.5), radius)

@@ -27,10 +27,6 @@ class Recipe:
         fetch = self.origin.examples.backend.fetch
         return make_nodes(activation, *fetch(drawn.matrix, drawn.vector))
 
-    def draw_layer(self, shares: dict[str, int], seed: int, dtype: str) -> Layer:
-        rng = np.random.default_rng([seed, 1])
-        return self.layer(tuple(self.draw(*share, rng) for share in shares.items()), dtype)
-
     def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
         init = "given" if isinstance(self.origin, Nodes) else self.origin.init
         return Layer(self.scaler.stages, groups, self.direct_links, dtype, init, self.gain)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.hidden.scaling import Scaler
 
 INITS = ("normal", "uniform", "pairs", "adaptive")
@@ -37,11 +37,6 @@ class Examples:
     @cached_property
     def variance(self) -> Array:
         return self.backend.xp.var(self.backend.cast(self.Z, "float64"), axis=0)
-
-    @property
-    def radius(self) -> Array:
-        """The root mean squared distance of the rows from their centre."""
-        return self.backend.nonzero_or_one(self.backend.xp.sum(self.variance)) ** 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +82,7 @@ class NodeSampler:
         """For each row, the one of a few others towards which the target changes fastest."""
         backend, Z, Y = self.examples.backend, self.examples.Z, self.examples.Y
         xp = backend.xp
-        partners = backend.upload(
-            rng.integers(len(self.examples), size=(_PARTNERS, first.shape[0]))
-        )
+        partners = backend.upload(rng.integers(Z.shape[0], size=(_PARTNERS, first.shape[0])))
         rows = backend.take(Z, first)
         steps = (backend.take(Z, partners[i, :]) - rows for i in range(_PARTNERS))
         apart = backend.cast(xp.stack([xp.vecdot(step, step) for step in steps]), "float64")

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.sample import Sample
-from gpuelm.data.survey import Survey
+from gpuelm.backend import CPU, Array, Backend
+from gpuelm.data import Sample, Survey
 from gpuelm.hidden.stages import Stage
 from gpuelm.linalg.rounding import power_of_two
 
@@ -92,14 +90,10 @@ def _quantiles(sample: Sample) -> np.ndarray:
     return result
 
 
-def _sizes(survey: Survey) -> np.ndarray:
-    return np.maximum(np.abs(survey.columns.minimum), np.abs(survey.columns.maximum))
-
-
 def varying_columns(survey: Survey) -> np.ndarray:
     """Which columns vary by more than rounding."""
     span = survey.columns.maximum - survey.columns.minimum
-    return span > 4 * np.finfo(np.float64).eps * _sizes(survey)
+    return span > 4 * np.finfo(np.float64).eps * survey.columns.size
 
 
 def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
@@ -118,4 +112,4 @@ def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
         quartiles = (third - first) / _NORMAL_IQR
         scale = np.where(quartiles > 0, np.maximum(quartiles, spread / 10), spread)
     usable = varying_columns(survey) & (scale > 0)
-    return Scaler(kind, center, np.where(usable, scale, np.maximum(_sizes(survey), 1.0)))
+    return Scaler(kind, center, np.where(usable, scale, np.maximum(survey.columns.size, 1.0)))

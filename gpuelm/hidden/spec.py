@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.devices import to_numpy
+from gpuelm.backend import to_numpy
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
 from gpuelm.linalg.matrices import real_array
 
@@ -51,8 +51,8 @@ def given_nodes(activation: str, first: Any, second: Any) -> Nodes:
 
 
 def check_width(nodes: Nodes, n_features: int) -> None:
-    if nodes.n_features != n_features:
+    if (own := len(nodes.arrays.matrix)) != n_features:
         raise ValueError(
-            f"X has {n_features} features, but the {nodes.keys[0]} have {nodes.n_features} "
+            f"X has {n_features} features, but the {nodes.keys[0]} have {own} "
             f"{'columns' if nodes.input_axis else 'rows'}. They must match."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 
 
 class Stage(ABC):

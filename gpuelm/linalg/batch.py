@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import ArrayProblem
 from gpuelm.linalg.selection import pick
@@ -27,9 +27,8 @@ def solve_batch(
     shape = Shape(n_rows, n, Y.shape[1], True, dtype)
     blocks[..., n:] = backend.cast(xp.concat([xp.ones_like(Y[:, :1]), Y], axis=1), dtype)
     blocks[..., :n] -= xp.mean(blocks[..., :n], axis=1, keepdims=True)
-    problems = [
-        ArrayProblem(backend, B[:, :n], Y, shape, weight, first) for B in xp.unstack(blocks)
-    ]
+    each = xp.unstack(blocks)
+    problems = [ArrayProblem(backend, block[:, :n], Y, shape, weight, first) for block in each]
     if shape.is_wide:
         coefs, squares = zip(*map(_solve_wide, problems), strict=True)
         return xp.stack(coefs), xp.stack(squares)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
-from gpuelm.linalg.rounding import rounding_floor, spectral_floor
-from gpuelm.linalg.selection import ROUNDING_SHARE, by_ridge, pick
+from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
+from gpuelm.linalg.selection import by_ridge, pick
 from gpuelm.linalg.spectrum import Spectrum, outputs_by_leverage
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows

@@ -8,11 +8,17 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
-from gpuelm.linalg.rounding import checked_squares, rounding_floor, shrinkage, spectral_floor
-from gpuelm.linalg.selection import ROUNDING_SHARE, Errors, alpha_grid, by_ridge, held_out
+from gpuelm.linalg.rounding import (
+    ROUNDING_SHARE,
+    checked_squares,
+    rounding_floor,
+    shrinkage,
+    spectral_floor,
+)
+from gpuelm.linalg.selection import Errors, alpha_grid, by_ridge, held_out
 from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 
@@ -74,11 +80,9 @@ class _Kernel:
     def coef(self, dual: Array, intercept: Array) -> np.ndarray:
         backend, shape = self.backend, self.shape
         weights = backend.cast(dual, shape.dtype)
-        parts = backend.split(
-            lambda start, stop: weights @ self.block[:, start:stop],
-            shape.width,  # so that a lone worker takes the block as it lies
-            backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width),
-        )
+        workers = backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width)
+        # All the columns, so that one worker takes the block as it lies.
+        parts = backend.split(lambda i, j: weights @ self.block[:, i:j], shape.width, workers)
         *parts, intercept = backend.fetch(*parts, intercept)
         return np.hstack([np.hstack(parts)[:, : shape.n_columns] * self.factors, intercept])
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm._checks import check_choice, check_number
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.matrices import Matrix
 from gpuelm.linalg.recurrence import Recurrence, bidiagonal
 

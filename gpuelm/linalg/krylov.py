@@ -1,17 +1,14 @@
 """Least squares in the Krylov subspaces of several right-hand sides that share each pass."""
 
 import weakref
-from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.operators import Operator
-from gpuelm.linalg.projected import Monitor, Projection, Watch
+from gpuelm.linalg.projected import Projection
 from gpuelm.linalg.recurrence import Recurrence
 from gpuelm.linalg.rounding import rank_tolerance
-from gpuelm.planner.lanczos import STEPS_BETWEEN_LOOKS
 
 
 class KrylovSolver:
@@ -52,9 +49,11 @@ class KrylovSolver:
         #: ``[Aᵀp | ‖p‖²]`` for the start vectors p.
         self.started = self._swept(self.starts, backend.zeros((count,)) - 1)
         # A weak reference, or the stored matrix would wait for the cycle collector.
-        sweep = partial(KrylovSolver._sweep, weakref.proxy(self))
-        recurrence = Recurrence(backend, sweep, self.started, shape.eps, max_steps)
-        self._projection = Projection(recurrence, alpha)
+        weak = weakref.proxy(self)
+        recurrence = Recurrence(
+            backend, lambda V, s: weak._swept(weak.lift(V), s), self.started, shape.eps, max_steps
+        )
+        self.projection = Projection(recurrence, alpha)
 
     def lift(self, V: Array) -> Array:
         """Turn vectors, (..., K, n_columns), into ones that B multiplies."""
@@ -68,17 +67,10 @@ class KrylovSolver:
         centred = swept[:, :n] - self._means * swept[:, n : n + 1]
         return self._operator.backend.xp.concat([centred, swept[:, -1:]], axis=1)
 
-    def _sweep(self, V: Array, scale: Array) -> Array:
-        return self._swept(self.lift(V), scale)
-
-    def run(self, watch: Watch | None = None) -> Iterator[tuple[int, Monitor, np.ndarray]]:
-        """As ``Projection.run``."""
-        return self._projection.run(STEPS_BETWEEN_LOOKS, watch)
-
     def solution(self, k: int, count: int) -> Array:
         """The coefficients, and then the intercept, of the first recurrences after k steps."""
         shape, xp = self._operator.shape, self._operator.backend.xp
         rtol = rank_tolerance(shape.n_rows, shape.n_columns, shape.dtype)
-        coef = self._projection.solve(k, count, rtol)
+        coef = self.projection.solve(k, count, rtol)
         offset = xp.sum(coef * self._means[:count, :], axis=1, keepdims=True)
         return xp.concat([coef, self._target_means[:count, :] - offset], axis=1)

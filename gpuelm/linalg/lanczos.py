@@ -7,12 +7,13 @@ of K: all rows, each fold, and last the perturbed targets.
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.operators import BlockOperator
-from gpuelm.linalg.problem import Problem, Solution
+from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.projected import Monitor
-from gpuelm.linalg.selection import Errors, gcv, held_out, lost_in_rounding
+from gpuelm.linalg.rounding import lost_in_rounding
+from gpuelm.linalg.selection import Errors, gcv, held_out
 from gpuelm.planner import lanczos as plan
 from gpuelm.planner.shape import Options
 
@@ -43,7 +44,9 @@ class _CrossValidation:
         self._sampled, self._alpha = BlockOperator(sample.problem, of_sample), options.alpha or 0.0
         fold = _folds(len(sample), shape.n_rows)
         chosen = backend.upload(np.flatnonzero(fold >= 0))
-        self.rows, self.total_weight = sample.take(chosen), float(xp.sum(sample.represented))
+        parts = sample.positions, sample.weight, sample.represented
+        self.rows = ValidationRows(sample.problem, *(backend.take(part, chosen) for part in parts))
+        self.total_weight = float(xp.sum(sample.represented))
         without = backend.upload(K * (1 + fold[fold >= 0, None])) + backend.arange(0, K)
         self._watched = xp.reshape(without * (len(sample) + 1) + chosen[:, None], (-1,))
         omitted = xp.reshape(without * shape.n_rows + self.rows.positions[:, None], (-1,))
@@ -100,7 +103,7 @@ def solve_lanczos(problem: Problem, options: Options) -> Solution:
     folds, chooses = _CrossValidation(problem, options), isinstance(options.rank, str)
     scores: list[float] = []
     best, last_gain, finished = 0, 0, False
-    for k, monitor, (error, freedom) in folds.solver.run(folds.watch):
+    for k, monitor, (error, freedom) in folds.solver.projection.run(folds.watch):
         if options.rank == "gcv":
             mean_square = monitor.objective[:K].mean() / folds.total_weight
             error = gcv(mean_square, np.maximum(freedom, k) + shape.intercept, shape.n_rows)

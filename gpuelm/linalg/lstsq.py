@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm._checks import check_number, draw_seed
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.matrices import Matrix, MatrixOperator
 from gpuelm.linalg.preconditioned import SketchedRidge
@@ -93,7 +93,7 @@ def lanczos_lstsq(
         shape, full = system.operator.shape, min(matrix.shape)
         targets = np.arange(shape.n_targets)
         solver = KrylovSolver(system.operator, targets, min(rank or full, full), system.alpha)
-        for k, monitor, _ in solver.run():
+        for k, monitor, _ in solver.projection.run():
             if converged := bool(k == full or monitor.solved(shape.eps).all()):
                 break
         return system.result(solver.solution(k, shape.n_targets)[:, :-1], k, converged)

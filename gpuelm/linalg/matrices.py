@@ -9,9 +9,8 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import HOST, REAL, Home, is_foreign, locate, move
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend, is_foreign, locate, move
+from gpuelm.backend.devices import HOST, REAL, Home
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.operators import Hashing, Operator
@@ -140,7 +139,7 @@ class MatrixOperator(Operator):
 
         def hashed(columns: Array) -> Array:
             S = backend.zeros((hashing.size, columns.shape[1]), matrix.dtype)
-            return hashing.add(backend, S, iter([(0, backend.contiguous(columns))]))
+            return hashing.add(backend, S, iter([(0, backend.contiguous(columns))]), self.progress)
 
         parts = [hashed(backend.cast(part, matrix.dtype)) for part in matrix.column_ranges()]
         parts += [backend.zeros((hashing.size, 1), matrix.dtype), hashed(self._targets.T)]

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.problem import Problem
 from gpuelm.planner.blocks import Kept
 from gpuelm.planner.shape import Shape
@@ -47,7 +47,7 @@ class Hashing:
         rng = np.random.default_rng([self._seed, number])
         return rng.permutation(self.size), rng.integers(0, 2, self.size) * 2.0 - 1
 
-    def add(self, backend: Backend, S: Array, blocks: Blocks) -> Array:
+    def add(self, backend: Backend, S: Array, blocks: Blocks, progress: Progress) -> Array:
         number, dtype = -1, backend.dtype_of(S)
         for first, block in blocks:
             done = 0
@@ -60,6 +60,7 @@ class Hashing:
                 rows = block[done : done + count, :]
                 backend.sketch(S, rows, buckets[part], signs[part].astype(dtype))
                 done += count
+            progress.advance(done)
         return S
 
 
@@ -99,9 +100,8 @@ class BlockOperator(Operator):
 
         def one(first: int, block: Array) -> Array:
             rows = slice(first, first + block.shape[0])
-            return backend.sweep(
-                block, V, U[:, rows], scale, None if mask is None else mask[:, rows]
-            )
+            own = None if mask is None else mask[:, rows]
+            return backend.sweep(block, V, U[:, rows], scale, own)
 
         parts = self._scan(lambda blocks: reduce(iadd, (one(*b) for b in blocks)), V.shape[0])
         self.progress.advance(1, "passes")
@@ -122,14 +122,9 @@ class BlockOperator(Operator):
     def sketch(self, hashing: Hashing) -> Array:
         backend, shape = self.backend, self.shape
 
-        def counted(blocks: Blocks) -> Blocks:
-            for first, block in blocks:
-                yield first, block
-                self.progress.advance(block.shape[0])
-
         def task(blocks: Blocks) -> Array:
             S = backend.zeros((hashing.size, shape.width), shape.dtype)
-            return hashing.add(backend, S, counted(blocks))
+            return hashing.add(backend, S, blocks, self.progress)
 
         self.progress.stage("Sketch", shape.n_rows)
         return reduce(iadd, self._scan(task, 1, hashing.size * shape.row_bytes))

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.operators import Hashing, Operator
 from gpuelm.linalg.projected import Projection
@@ -82,7 +82,7 @@ class SketchedRidge:
         """
         operator, backend, shape = self.operator, self.operator.backend, self.operator.shape
         xp, K, n, p = backend.xp, shape.n_targets, shape.n_columns, shape.n_unknowns
-        tol, max_steps = tol or TOLERANCES[shape.dtype], max_steps or MAX_STEPS
+        tol, most = tol or TOLERANCES[shape.dtype], max_steps or MAX_STEPS
         penalty, surplus = np.where(np.arange(p) < n, alpha, 0.0), np.zeros(p)
         factor: Factor | _InverseRoot
         if self._sketch is not None and alpha < self.least_ridge:
@@ -119,16 +119,13 @@ class SketchedRidge:
 
         # The recurrence starts from D x - y, so its solution is to be subtracted from x.
         minus_targets = backend.upload(-np.eye(K, shape.width - p, shape.width - p - K))
+        started = swept(start, minus_targets, backend.zeros((K,)))
         recurrence = Recurrence(
-            backend,
-            lambda V, scale: swept(half_solve(V, True), padding, scale),
-            swept(start, minus_targets, backend.zeros((K,))),
-            shape.eps,
-            max_steps,
+            backend, lambda V, s: swept(half_solve(V, True), padding, s), started, shape.eps, most
         )
         noise = (4 * shape.eps) ** 2 * self.diagonal[n + 1 :]
         projection = Projection(recurrence, 0.0)
-        for k, monitor, weak in projection.run(backend.sync_interval, weakness):  # noqa: B007
+        for k, monitor, weak in projection.run(weakness, backend.sync_interval):  # noqa: B007
             excess = monitor.gradient**2 * (1 + weak) / _LEAST_EIGENVALUE
             if converged := bool((excess <= tol * monitor.objective + noise).all()):
                 break

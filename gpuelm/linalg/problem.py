@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.planner.blocks import Passes
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import square_bytes
@@ -77,11 +77,6 @@ class ValidationRows:
     def shares(self) -> Array:
         """Times the rows' weighted squared errors, these add up to the mean over all rows."""
         return self.represented / self.weight / self.problem.backend.xp.sum(self.represented)
-
-    def take(self, rows: Array) -> "ValidationRows":
-        """The bookkeeping for some of the rows. `problem` keeps all of them."""
-        parts = self.positions, self.weight, self.represented
-        return ValidationRows(self.problem, *(self.problem.backend.take(p, rows) for p in parts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import CPU, Array, Backend
 from gpuelm.linalg.recurrence import Recurrence, bidiagonal
 from gpuelm.linalg.rounding import checked_squares
+from gpuelm.planner.lanczos import STEPS_BETWEEN_LOOKS
 
 #: Maps some steps' basis vectors, (steps, K, n), and scalars to what the host is to see of each.
 Watch = Callable[[Array, Array], Array]
@@ -66,7 +66,7 @@ class Projection:
         self._scalars: list[np.ndarray] = []
 
     def run(
-        self, stride: int, watch: Watch | None = None
+        self, watch: Watch | None = None, stride: int = STEPS_BETWEEN_LOOKS
     ) -> Iterator[tuple[int, Monitor, np.ndarray]]:
         """Yield k = 0, 1, …, the state after k steps and what `watch` gave for the last.
 
@@ -99,4 +99,8 @@ class Projection:
             U, s, Vt = CPU.svd(bidiagonal(scalars[:, i, 0], scalars[:, i, 1], k))
             kept = s > rtol * s[0]
             y[i] = (scalars[0, i, 1] * U[0, kept] / (s[kept] + self._alpha / s[kept])) @ Vt[kept]
-        return self._recurrence.combine(y)
+        backend, basis = self._recurrence.backend, self._recurrence.basis
+        if k == 0:
+            return backend.zeros((count, basis.shape[2]))
+        rows = backend.xp.unstack(backend.upload(y))  # a batched product may copy the whole basis
+        return backend.xp.stack([row @ basis[i, :k, :] for i, row in enumerate(rows)])

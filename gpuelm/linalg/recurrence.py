@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 
 Sweep = Callable[[Array, Array], Array]
 
@@ -56,9 +56,8 @@ class Recurrence:
         if count == self.basis.shape[1]:
             old, most = self.basis, self.max_steps + 1
             # It at least doubles, so the old and the new take at most 1.5 times the last.
-            self.basis = backend.zeros(
-                (old.shape[0], most if 4 * count > most else 2 * count, old.shape[2])
-            )
+            capacity = most if 4 * count > most else 2 * count
+            self.basis = backend.zeros((old.shape[0], capacity, old.shape[2]))
             self.basis[:, :count, :] = old
         direction, gamma = backend.next_direction(swept, V, self.floor)
         if self._reorthogonalize:
@@ -77,15 +76,6 @@ class Recurrence:
         """Alpha and gamma from step `first` on: (steps, K, 2)."""
         xp = self.backend.xp
         return xp.stack([xp.stack(values[first:]) for values in (self.alphas, self.gammas)], axis=2)
-
-    def combine(self, coordinates: np.ndarray) -> Array:
-        """``V y`` for the first recurrences, given y, (K, k), on the host."""
-        n_starts, k = coordinates.shape
-        if k == 0:
-            return self.backend.zeros((n_starts, self.basis.shape[2]))
-        y = self.backend.upload(coordinates)
-        # One at a time, since a batched product may copy the whole basis.
-        return self.backend.xp.stack([y[i, :] @ self.basis[i, :k, :] for i in range(n_starts)])
 
 
 def bidiagonal(alphas: np.ndarray, gammas: np.ndarray, k: int) -> np.ndarray:

@@ -4,7 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
+from gpuelm.planner.shape import Shape
+
+#: The share of the squared error that rounding may cost before float32 is given up.
+ROUNDING_SHARE = 0.01
 
 
 class PrecisionError(OverflowError, ValueError):
@@ -75,6 +79,11 @@ def shrinkage(squares: Array, xp: Any = np) -> Array:
     """
     cap = 1e6 * xp.maximum(xp.maximum(median(squares, xp), squares[..., -1:]), 1e-300)
     return xp.sqrt(cap / xp.maximum(squares, cap))[..., :-1]
+
+
+def lost_in_rounding(shape: Shape, norm: float, coef: np.ndarray, residual_squares: float) -> bool:
+    """Whether rounding a matrix of this norm moves ``A @ coef`` by a fair part of the residual."""
+    return bool((8 * shape.eps * norm) ** 2 * np.sum(coef**2) > ROUNDING_SHARE * residual_squares)
 
 
 def has_unit_leverage(leverage: Array, dtype: str) -> Array:

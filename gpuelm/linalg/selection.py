@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.problem import HeldOut, Solution, ValidationRows
-from gpuelm.linalg.rounding import has_unit_leverage
+from gpuelm.linalg.rounding import ROUNDING_SHARE, has_unit_leverage
 from gpuelm.planner.shape import Shape
 
 #: Plain GCV undersmooths, so each degree of freedom counts this much.
 GCV_INFLATION = 1.4
-#: The share of the squared error that rounding may cost before float32 is given up.
-ROUNDING_SHARE = 0.01
 _STEPS_PER_DECADE = 3
 
 
@@ -101,11 +99,6 @@ def by_ridge(
     falling = bool(best == last and curve[decade_up] > (1 + 2 * ROUNDING_SHARE) * curve[best])
     tried = {"alpha": alphas[::-1], "error": curve[::-1]}
     return Solution(coef, outputs, float(alphas[best]), curve=tried, coarse=falling)
-
-
-def lost_in_rounding(shape: Shape, norm: float, coef: np.ndarray, residual_squares: float) -> bool:
-    """Whether rounding a matrix of this norm moves ``A @ coef`` by a fair part of the residual."""
-    return bool((8 * shape.eps * norm) ** 2 * np.sum(coef**2) > ROUNDING_SHARE * residual_squares)
 
 
 def gcv(residual_squares: np.ndarray, freedom: np.ndarray, n_rows: int) -> np.ndarray:

@@ -4,18 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.operators import BlockOperator
 from gpuelm.linalg.preconditioned import Iterate, SketchedRidge
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
-from gpuelm.linalg.selection import (
-    Errors,
-    by_ridge,
-    held_out,
-    left_out,
-    lost_in_rounding,
-    residuals_of,
-)
+from gpuelm.linalg.rounding import lost_in_rounding
+from gpuelm.linalg.selection import Errors, by_ridge, held_out, left_out, residuals_of
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.costs import sketch_size
 from gpuelm.planner.memory import sketch_bytes

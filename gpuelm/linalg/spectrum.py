@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.problem import HeldOut, ValidationRows
 from gpuelm.linalg.rounding import rounding_floor, shrinkage, spectral_floor
 from gpuelm.linalg.selection import Errors, alpha_grid, held_out, left_out, residuals_of

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import Problem, Solution
 from gpuelm.linalg.rounding import checked_squares, rank_tolerance

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import Backend
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import FLOAT64, gram_bytes
 from gpuelm.planner.shape import Shape
@@ -13,10 +13,8 @@ SWEEP_FLOPS = 30
 _MAKING_FLOPS = 100  # for an entry of a block
 _LEAST_BLOCK_ROWS, _LIKED_BLOCK_ROWS = 64, 512
 
-
-class Pass(NamedTuple):
-    workers: int
-    block_rows: int
+#: Workers, and the rows in a block.
+Pass = tuple[int, int]
 
 
 class Kept(NamedTuple):
@@ -57,7 +55,7 @@ class Passes:
         by_memory = int(spare // (worker_bytes + least_block))
         # A lone worker spreads each rank-k update over all the cores, which beats a few workers.
         workers = min(cores, by_memory) if 2 * by_memory > cores else 1
-        return Pass(workers, self._block_rows(spare - workers * worker_bytes, workers))
+        return (workers, self._block_rows(spare - workers * worker_bytes, workers))
 
     def gram(self) -> Pass:
         shape = self.shape
@@ -73,7 +71,7 @@ class Passes:
         """Blocks are transposed as they are made, which is quickest while they are in cache."""
         workers, size = self._scan(_MAKING_FLOPS * self.shape.width, 0, self.budget.limit)
         cached = self.backend.block_bytes // 8 // self.shape.row_bytes
-        return Pass(workers, min(size, max(256, cached)))
+        return (workers, min(size, max(256, cached)))
 
     def qr(self) -> tuple[Pass, int]:
         """Also returns how many rows to stack under R for each factorisation."""
@@ -84,7 +82,7 @@ class Passes:
         fitting = (limit / workers - triangle) // (2 * row + self.making_bytes)
         per_step = int(max(1, min(fitting, max(8 * shape.width, size))))
         workers = min(workers, 1 + shape.n_rows // (4 * shape.width))
-        return Pass(workers, min(size, per_step)), per_step
+        return (workers, min(size, per_step)), per_step
 
     def sweep(self, n_vectors: int, makes_rows: bool, worker_bytes: int) -> Pass:
         """The budget is beside one worker's bytes."""
@@ -95,4 +93,4 @@ class Passes:
         """For a task that multiplies each block by a square matrix, and holds `copies` of it."""
         n_rows, width = self.shape.n_rows, self.shape.width
         workers = self.backend.workers(n_rows * width * (_MAKING_FLOPS + width))
-        return Pass(workers, self._block_rows(self.budget.limit, workers, copies))
+        return (workers, self._block_rows(self.budget.limit, workers, copies))

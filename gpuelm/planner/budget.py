@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpuelm.backend import Backend
 from gpuelm.backend.memory import format_bytes
-from gpuelm.backend.portable import Backend
 
 
 class MemoryLimitError(MemoryError, ValueError):

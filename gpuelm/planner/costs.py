@@ -2,7 +2,7 @@
 
 import math
 
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import Backend
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import SKETCH_SIZES, direct_bytes, sketch_bytes

@@ -66,14 +66,10 @@ def beside_layer(budget: Budget, n_features: int, n_hidden: int) -> Budget:
     return budget.share(0.9).less(size)
 
 
-def input_bytes(n_features: int) -> int:
-    """What mapping one dense row takes, besides its row of H."""
-    return _INPUT_COPIES * FLOAT64 * n_features
-
-
-def sparse_input_bytes(n_entries: float, n_nodes: int) -> int:
-    """The same for a sparse row: its entries' indices too, and products with the nodes."""
-    return int((_INPUT_COPIES + 2) * FLOAT64 * n_entries) + 3 * FLOAT64 * n_nodes
+def input_bytes(n_entries: float, n_nodes: int = 0) -> int:
+    """What mapping one row takes besides its row of H. A sparse one has `n_nodes` products too."""
+    indices = 2 * FLOAT64 * n_entries if n_nodes else 0
+    return int(_INPUT_COPIES * FLOAT64 * n_entries + indices + 3 * FLOAT64 * n_nodes)
 
 
 def output_bytes(n_outputs: int) -> int:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import CPU, Backend
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import FLOAT64
 
@@ -42,9 +41,8 @@ def scalar_rows(home: Backend, most_read: int, y_shape: tuple[int, ...]) -> int:
 
 def prediction_rows(backend: Backend, row_bytes: int, workers: int, limit: int | None) -> int:
     """Rows to map at a time. A worker holds up to four batches: two read, one made, one sent."""
-    size = max(
-        1024, (_HOST_PREDICTION_BYTES if backend is CPU else backend.block_bytes) // row_bytes
-    )
+    size = _HOST_PREDICTION_BYTES if backend is CPU else backend.block_bytes
+    size = max(1024, size // row_bytes)
     return size if limit is None else max(1, min(size, limit // (4 * workers * row_bytes)))
 
 

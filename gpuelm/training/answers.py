@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.targets import Coding
+from gpuelm.backend import Array, Backend
+from gpuelm.data import Coding
 from gpuelm.training.state import Fitted, FittedLayer
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.linalg.problem import HeldOut
 
 _KNOTS = np.array([-1.0, -0.8, -0.5, 0.0, 0.5, 0.8, 1.0])

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.survey import Survey
+from gpuelm.backend import Array, Backend
+from gpuelm.data import Survey
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
 from gpuelm.linalg.problem import HeldOut, Solution

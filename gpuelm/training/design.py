@@ -8,11 +8,8 @@ from operator import add
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import Resources, choose_backend, move
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.sample import Sample
-from gpuelm.data.source import Rows, Source
+from gpuelm.backend import CPU, Array, Backend, Resources, choose_backend, move
+from gpuelm.data import Rows, Sample, Source
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
 from gpuelm.linalg.problem import Problem, ValidationRows
@@ -23,6 +20,7 @@ from gpuelm.planner.shape import Shape
 from gpuelm.training.centering import Centering
 
 _EXAMPLE_ROWS = 128  # tell a remote worker how sparse the rows are
+_Shared = tuple[Layer, Centering, Sample]
 
 
 @dataclass(eq=False)
@@ -83,21 +81,16 @@ class Design(Problem):
             return statistic(self)
         self.progress.stage("Gathering statistics")
         example, layer = self.sample.head(_EXAMPLE_ROWS).on(CPU), replace(self.layer)
-        task = partial(_remote, statistic, layer, self.centering, example, self.resources)
+        task = partial(_remote, statistic, (layer, self.centering, example), self.resources)
         return self.backend.upload(self.source.fold(task, add))
 
 
 def _remote(
-    statistic: Callable[[Problem], Array],
-    layer: Layer,
-    centering: Centering,
-    example: Sample,
-    resources: Resources,
-    rows: Rows,
+    statistic: Callable[[Problem], Array], shared: _Shared, resources: Resources, rows: Rows
 ) -> np.ndarray:
     """One part's statistic, on the device of the worker that holds it."""
-    flops = rows.n_rows * layer.n_columns**2
+    flops = rows.n_rows * shared[0].n_columns ** 2
     backend = choose_backend(resources.device, rows.home, flops, warn=False)
     with backend.active():
         budget = Budget.of(resources.memory_limit, backend)
-        return backend.to_host(statistic(Design(rows, layer, centering, example, backend, budget)))
+        return backend.to_host(statistic(Design(rows, *shared, backend, budget)))

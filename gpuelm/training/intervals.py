@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.problem import HeldOut
 
 _ROWS_PER_BIN, _MOST_BINS = 100, 16

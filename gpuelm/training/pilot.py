@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuelm.backend.portable import Array
+from gpuelm.backend import Array
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
 from gpuelm.hidden.scaling import Scaler
@@ -51,8 +51,6 @@ def find_sensitivity(examples: Examples, scaler: Scaler, n_nodes: int, seed: int
     root = (vectors * values**_POWER) @ vectors.T
     importance = xp.sqrt(((Q @ vectors) ** 2 @ values) * examples.variance)
     errors = xp.where(xp.any(xp.isnan(squares)), 1.0, xp.sqrt(squares[0, :] / examples.weight))
-    return Sensitivity(
-        Q @ root / xp.sqrt(xp.sum(root**2)),
-        xp.where(xp.any(importance > 0), importance, 1.0),
-        errors + positive(xp.mean(errors)),
-    )
+    importance = xp.where(xp.any(importance > 0), importance, 1.0)
+    root = Q @ root / xp.sqrt(xp.sum(root**2))
+    return Sensitivity(root, importance, errors + positive(xp.mean(errors)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuelm.backend.portable import Backend
+from gpuelm.backend import Backend
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS

@@ -11,9 +11,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.sample import Sample
-from gpuelm.data.survey import Survey
+from gpuelm.backend import Array, Backend
+from gpuelm.data import Sample, Survey
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.recipe import Recipe
@@ -33,7 +32,7 @@ _MOST_TARGETS = 32
 _GAINS = (0.25, 64.0)
 # How many standard errors a candidate must gain. Links can do great harm far from the data.
 _EVIDENCE, _EVIDENCE_FOR_LINKS = 1.5, 2.5
-_LARGEST_LINK = 1e3
+_MOST_LINK = 1e3
 
 
 @dataclass(frozen=True)
@@ -137,18 +136,14 @@ def choose_recipe(
     choice = _Choice(init, spec.gain or usual_gain, bool(spec.direct_links))
 
     reach = np.maximum(columns.maximum - scaler.center, scaler.center - columns.minimum)
-    open_links = (
-        spec.direct_links is None
-        and scaler.kind is not None
-        and n_features <= min(spec.n_hidden, PILOT_NODES) // 2
-        and bool((reach / scaler.scale < _LARGEST_LINK).all())
-    )
+    can_link = n_features <= min(spec.n_hidden, PILOT_NODES) // 2 and scaler.kind is not None
+    open_links = spec.direct_links is None and can_link and max(reach / scaler.scale) < _MOST_LINK
     open_gain = not (spec.gain or is_uniform or all(f.is_homogeneous for f in functions))
     if can_judge and (open_gain or open_links or spec.init == "auto"):
         links = None
         if open_links or (choice.direct_links and n_features <= PILOT_NODES):
             links = Chain((scaler,), backend)(sample.X)[0]
-            links = backend.xp.clip(links, -_LARGEST_LINK, _LARGEST_LINK)
+            links = backend.xp.clip(links, -_MOST_LINK, _MOST_LINK)
         # A model with several times the pilots' nodes and rows resolves finer detail than they do.
         larger = min(spec.n_hidden / n_nodes, columns.count / n_rows)
         boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0

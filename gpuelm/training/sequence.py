@@ -1,20 +1,18 @@
 """The one fit sequence: survey the rows, fit the features, fit the readout, calibrate."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 from scipy.sparse import issparse
 
 from gpuelm._progress import Progress
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import choose_backend
-from gpuelm.backend.portable import Backend
-from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Rows, Source
-from gpuelm.data.survey import Survey, survey
+from gpuelm.backend import CPU, Backend, choose_backend
+from gpuelm.data import Rows, Schema, Source, Survey
+from gpuelm.data.survey import survey
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
@@ -46,6 +44,8 @@ class Fit:
     """
 
     survey: Survey
+    #: Whether the readout spreads its own work over the cores, or leaves BLAS its threads.
+    splits_its_work = True
 
     def __init__(
         self, source: Source, schema: Schema, settings: Settings, backend: Backend | None = None
@@ -78,12 +78,10 @@ class Fit:
         sizes = source.n_rows, n_columns, source.coding.n_outputs
         return Shape(*sizes, self.settings.intercept, dtype, source.local)
 
-    def _on_device(self) -> AbstractContextManager[Any]:
-        return self.backend.exclusive()
-
     @contextmanager
     def running(self) -> Iterator[Self]:
-        with self._on_device(), closing(self.progress):
+        on_device = self.backend.exclusive() if self.splits_its_work else self.backend.active()
+        with on_device, closing(self.progress):
             try:
                 yield self
             except PrecisionError as error:
@@ -121,7 +119,9 @@ class Fit:
         return choose_recipe(spec, scaler, self.survey, self.backend, self.budget, seed)
 
     def draw_layer(self, recipe: Recipe, dtype: str) -> Layer:
-        return recipe.draw_layer(self.settings.layer.shares(), self.settings.options.seed, dtype)
+        rng = np.random.default_rng([self.settings.options.seed, 1])
+        shares = self.settings.layer.shares().items()
+        return recipe.layer(tuple(recipe.draw(*share, rng) for share in shares), dtype)
 
     def design(self, layer: Layer, centering: Centering | None = None) -> Design:
         """The least-squares problem of a layer on these rows."""

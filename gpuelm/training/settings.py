@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from gpuelm._checks import check_choice, check_number
-from gpuelm.backend.devices import Resources, check_device
+from gpuelm.backend import Resources
+from gpuelm.backend.devices import check_device
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
@@ -30,10 +31,6 @@ class Settings:
 
     def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
-
-
-def _open(value: Any) -> Any:
-    return None if value == "auto" else value
 
 
 def read_memory_limit(value: Any) -> int | None:
@@ -80,14 +77,11 @@ def _read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
         n_hidden, activations = init.size, activations[:1]
     else:
         init = check_choice("init", estimator.init, ("auto", *INITS))
-    return LayerSpec(
-        n_hidden,
-        activations,
-        init,
-        _open(check_number("gain", estimator.gain, low=0, strict=True, other=("auto",))),
-        check_choice("scaling", estimator.scaling, SCALINGS),
-        _open(check_choice("direct_links", estimator.direct_links, ("auto", True, False))),
-    )
+    gain = check_number("gain", estimator.gain, low=0, strict=True, other=("auto",))
+    scaling = check_choice("scaling", estimator.scaling, SCALINGS)
+    links = check_choice("direct_links", estimator.direct_links, ("auto", True, False))
+    gain, links = (None if value == "auto" else value for value in (gain, links))
+    return LayerSpec(n_hidden, activations, init, gain, scaling, links)
 
 
 def read_count(estimator: Any, name: str, other: tuple[Any, ...] = ()) -> Any:
@@ -100,21 +94,21 @@ def read_flag(estimator: Any, name: str) -> bool:
 
 def read_layer_settings(estimator: Any, n_hidden: int) -> Settings:
     """The parameters that every estimator has. The seed is left at 0."""
-    return Settings(
-        layer=_read_layer(estimator, n_hidden),
-        dtype=check_choice("dtype", estimator.dtype, ("auto", "float32", "float64")),
-        resources=read_resources(estimator),
-    )
+    layer, resources = _read_layer(estimator, n_hidden), read_resources(estimator)
+    dtype = check_choice("dtype", estimator.dtype, ("auto", "float32", "float64"))
+    return Settings(layer=layer, dtype=dtype, resources=resources)
 
 
 def read_predictor_settings(estimator: Any, n_hidden: int) -> Settings:
     """Those, and the ones that every regressor and classifier has."""
-    return replace(
-        read_layer_settings(estimator, n_hidden),
-        intercept=read_flag(estimator, "fit_intercept"),
-        options=Options(_open(check_number("alpha", estimator.alpha, low=0, other=("auto",)))),
-        verbose=check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1)),
+    settings = read_layer_settings(estimator, n_hidden)
+    alpha = check_number("alpha", estimator.alpha, low=0, other=("auto",))
+    verbose = check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
+    options, intercept = (
+        Options(None if alpha == "auto" else alpha),
+        read_flag(estimator, "fit_intercept"),
     )
+    return replace(settings, intercept=intercept, options=options, verbose=verbose)
 
 
 def refuse_iteration_limits(options: Options, stream: str) -> None:
@@ -130,12 +124,9 @@ def read_settings(estimator: Any) -> Settings:
     """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``."""
     settings = read_predictor_settings(estimator, read_count(estimator, "n_hidden"))
     solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
-    options = Options(
-        settings.options.alpha,
-        read_count(estimator, "rank", ("auto", "gcv", None)),
-        check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,)),
-        read_count(estimator, "max_iter", (None,)),
-    )
+    rank = read_count(estimator, "rank", ("auto", "gcv", None))
+    tol = check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,))
+    options = Options(settings.options.alpha, rank, tol, read_count(estimator, "max_iter", (None,)))
     resumable = read_flag(estimator, "resumable")
     for name, is_set, solvers in (
         ("rank", options.rank != "auto", ("svd", "lanczos")),
@@ -153,6 +144,5 @@ def read_settings(estimator: Any) -> Settings:
     if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
         raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
     forgetting = check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True)
-    return replace(
-        settings, solver=solver, options=options, resumable=resumable, forgetting=forgetting
-    )
+    settings = replace(settings, solver=solver, options=options)
+    return replace(settings, resumable=resumable, forgetting=forgetting)

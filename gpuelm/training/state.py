@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuelm._cache import Cache
-from gpuelm.backend.portable import Array, Backend
-from gpuelm.data.dataset import Schema
+from gpuelm.backend import Array, Backend
+from gpuelm.data import Schema
 from gpuelm.hidden.layer import Layer, OutputWeights
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals

@@ -33,7 +33,7 @@ def test_the_users_limit_is_the_number_of_workers(monkeypatch, limit):
     def watched(self, A, out, **options):
         if len(A) > 3000:  # the real Gram matrix, not a pilot's
             seen.add((threading.get_ident(), max(blas_threads())))
-        syrk(self, A, out, **options)
+        syrk(A, out, **options)
 
     monkeypatch.setattr(CpuBackend, "syrk", watched)
     with threadpool_limits(limit):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpuelm.backend.cuda import launchers, sources
+from gpuelm.backend.cuda import launchers, layout, sources
 from tests.harness import nvrtc
 from tests.harness.tools import require_module
 
@@ -38,7 +38,10 @@ def test_the_launchers_constants_are_the_kernels():
         "sweep<float, 8>": ["SWEEP_THREADS"],
     }.items():
         file = sources.INSTANCES[instance]
-        checks = [f"static_assert({name} == {getattr(launchers, name)});" for name in constants]
+        checks = [
+            f"static_assert({name} == {(vars(layout) | vars(launchers))[name]});"
+            for name in constants
+        ]
         nvrtc.resources("\n".join([sources.source(file), *checks]), [instance], "sm_90")
 
 

@@ -232,6 +232,7 @@ def test_a_class_that_arrives_during_a_prediction_does_not_mix_up_its_labels(mon
     expected, check = model.predict(X), ELMClassifier._check_columns
 
     def interrupted(*arguments):
+        monkeypatch.undo()
         model.partial_fit(X[:1], ["a"])
         return check(*arguments)
 

@@ -1,5 +1,3 @@
 """The NumPy backend."""
 
 from gpuelm.backend.cpu.backend import CPU, CpuBackend
-
-__all__ = ["CPU", "CpuBackend"]

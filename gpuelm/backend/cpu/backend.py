@@ -24,7 +24,7 @@ class CpuBackend(Backend):
     load_nodes, activate = staticmethod(features.load), staticmethod(features.activate)
     predict, features = staticmethod(features.predict), staticmethod(features.features)
     sketch, sweep = staticmethod(products.sketch), staticmethod(products.sweep)
-    greville_update = staticmethod(products.greville_update)
+    syrk, greville_update = staticmethod(dense.syrk), staticmethod(products.greville_update)
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")
@@ -68,9 +68,6 @@ class CpuBackend(Backend):
 
     def workers(self, flops: float = math.inf) -> int:
         return threads.workers_for(min(flops, 1e18))
-
-    def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
-        dense.syrk(A, out, outer)
 
     def cholesky(
         self, A: Array, diagonal: np.ndarray, dtype: str, *, overwrite: bool = False

@@ -11,7 +11,7 @@ from gpuelm.backend.cpu import blas, threads
 _PANEL = 384
 
 
-def syrk(A: np.ndarray, out: np.ndarray, outer: bool, sign: float = 1.0) -> None:
+def syrk(A: np.ndarray, out: np.ndarray, *, outer: bool = False, sign: float = 1.0) -> None:
     A, n = blas.addressable(A), len(out)
     workers = min(threads.workers_for(A.size * n), 1 + n // 128)
     edges = [round(n * np.sqrt(i / workers)) for i in range(workers + 1)]  # bands of equal area
@@ -34,5 +34,5 @@ def cholesky(A: np.ndarray) -> bool:
             return False
         if len(below):
             solve_rows(corner, below, False)
-            syrk(below, A[stop:, stop:], True, -1.0)
+            syrk(below, A[stop:, stop:], outer=True, sign=-1.0)
     return bool(np.isfinite(A.diagonal()).all())

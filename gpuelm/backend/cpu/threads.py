@@ -21,6 +21,8 @@ T = TypeVar("T")
 #: A thread is worth starting for this many floating-point operations.
 FLOPS_PER_WORKER = 5e7
 
+usable_cores = cache(cpu_count)
+
 
 class _Cores:
     """Who may lower BLAS's thread count, and what it was."""
@@ -68,29 +70,19 @@ def has_wide_vectors() -> bool:
     return bool(names & {"skylakex", "cooperlake", "sapphirerapids"})
 
 
-@cache
-def usable_cores() -> int:
-    return int(cpu_count())
-
-
 def _blas_threads() -> list[int]:
     return [library.num_threads or 1 for library in _blas().lib_controllers]
 
 
-def permitted_threads() -> int:
-    """The number of threads that the user, joblib and the machine allow."""
+def workers_for(flops: float) -> int:
+    """How many threads this much work is worth, of those that the user and the machine allow."""
+    if flops < 2 * FLOPS_PER_WORKER or _is_worker():  # a worker starts none of its own
+        return 1
     with _cores.lock:
         limits = [_cores.threads] if _cores.limiter is not None else _blas_threads()
     if not limits and os.environ.get("OMP_NUM_THREADS", "").isdigit():
         limits = [int(os.environ["OMP_NUM_THREADS"])]  # a BLAS that cannot be asked: Accelerate
-    return max(1, min([*limits, usable_cores()]))
-
-
-def workers_for(flops: float) -> int:
-    """How many threads this much work is worth. A worker starts none of its own."""
-    if flops < 2 * FLOPS_PER_WORKER or _is_worker():
-        return 1
-    return min(permitted_threads(), int(flops // FLOPS_PER_WORKER))
+    return max(1, min([*limits, usable_cores(), int(flops // FLOPS_PER_WORKER)]))
 
 
 def _is_worker() -> bool:

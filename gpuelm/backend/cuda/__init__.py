@@ -2,5 +2,3 @@
 
 from gpuelm.backend.cuda.devices import adopt, current_device, describe, get_backend, is_native
 from gpuelm.backend.cuda.probe import device_count
-
-__all__ = ["adopt", "current_device", "describe", "device_count", "get_backend", "is_native"]

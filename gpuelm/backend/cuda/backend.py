@@ -9,14 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend.cuda.dense import DenseBackend
-from gpuelm.backend.cuda.launchers import (
-    MAX_GRID_YZ,
-    MAX_NODES,
-    MAX_OUTPUTS,
-    Launchers,
-    sweep_columns,
-)
-from gpuelm.backend.cuda.layout import is_writable_as
+from gpuelm.backend.cuda.launchers import Launchers, sweep_columns
+from gpuelm.backend.cuda.layout import MAX_GRID_YZ, MAX_NODES, MAX_OUTPUTS, is_writable_as
 from gpuelm.backend.cuda.selfcheck import Verdicts
 from gpuelm.backend.portable import Array, Rates
 
@@ -34,9 +28,7 @@ class CudaBackend(DenseBackend):
     # Not measured. They are for a card of 50 TFLOP/s and 2.5 TB/s with launches of 10 µs, where an
     # entry is written and read once, the reduction to tridiagonal form reads the matrix for each
     # column, a step is 40 launches, and the host hashes a row in 20 ns.
-    rates = Rates(
-        20, 2, 100, 80, cholesky=0.9, eigh=40, eigh_column=5e8, step=2e10, sketched_row=1e6
-    )
+    rates = Rates(20, 2, 100, 80, 0.9, eigh=40, eigh_column=5e8, step=2e10, sketched_row=1e6)
     memory_share = 0.8
     cache_bytes = 64 * 10**9
 

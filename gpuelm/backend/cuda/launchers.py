@@ -16,11 +16,8 @@ from gpuelm.backend.portable import Array
 # These mirror the constants of the same names in the sources.
 WARP, WARPS, THREADS = 32, 8, 256
 THREAD_ROWS, TILE_ROWS = 8, 64
-MAX_OUTPUTS = 4
 SWEEP_THREADS = 512
 
-MAX_GRID_YZ = 65_535
-MAX_NODES = 64 * MAX_GRID_YZ  # the narrowest tile has 64
 #: The shortest stretch of a vector that is worth a block of ``project``.
 SPAN = 4096
 #: The most partial sums that a second stage is given for one result.
@@ -114,20 +111,13 @@ class Launchers:
         )
 
     def activate(
-        self,
-        products: Array | None,
-        nodes: NodeArrays,
-        squares: Array | None,
-        out: Array,
-        shift: Array | None,
+        self, products: Array, nodes: NodeArrays, squares: Array, out: Array, shift: Array
     ) -> None:
         """``out <- outputs - shift``. Where `products` is None, `out` holds them."""
         n_rows, n_nodes, dtype = out.shape[0], nodes.size, out.dtype
-        node_squares = None
-        if nodes.activation.is_radial:
-            if squares is None:
-                raise ValueError("Radial nodes need the squared norms of the rows.")
-            node_squares = nodes.squares
+        if nodes.activation.is_radial and squares is None:
+            raise ValueError("Radial nodes need the squared norms of the rows.")
+        node_squares = nodes.squares if nodes.activation.is_radial else None
         self._launch(
             self._instance("activate", dtype, nodes.activation.name.upper()),
             self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),
@@ -200,15 +190,10 @@ class Launchers:
     def next_direction(self, swept: Array, V: Array, floor: Array) -> tuple[Array, Array]:
         batch, n_columns = V.shape
         out, gamma = self._cupy.empty(V.shape, np.float64), self._cupy.empty((batch,), np.float64)
-        self._launch(
-            "next_direction",
-            self._tiles(_groups(n_columns, THREADS), batch),
-            *(out, gamma),
-            self._dense(swept, (batch, n_columns + 1), np.float64),
-            self._dense(V, V.shape, np.float64),
-            self._dense(floor, (batch,), np.float64),
-            n_columns,
-        )
+        swept = self._dense(swept, (batch, n_columns + 1), np.float64)
+        V, floor = self._dense(V, V.shape, np.float64), self._dense(floor, (batch,), np.float64)
+        grid = self._tiles(_groups(n_columns, THREADS), batch)
+        self._launch("next_direction", grid, out, gamma, swept, V, floor, n_columns)
         return out, gamma
 
     def _project(self, rows: Array, vectors: Array, out: Array) -> None:
@@ -264,10 +249,8 @@ class Launchers:
         if n_rows > length:
             raise ValueError(f"There are {n_rows} leverages for only {length} residuals.")
         q = self._dense(q, (length,), dtype)
-        targets = (
-            *self._target(residual, residual.shape, dtype),
-            self._target(leverage, (n_rows,), dtype)[0],
-        )
+        in_place = self._target(residual, residual.shape, dtype)
+        self._target(leverage, (n_rows,), dtype)
         result = self._cupy.empty((n_outputs + 2,), np.float64)
         self._project(residual[None], q[None], result[:n_outputs])
         n_parts = min(_groups(length, THREADS), self._blocks, MAX_PARTS)
@@ -275,7 +258,7 @@ class Launchers:
         self._launch(
             self._instance("greville_update", dtype),
             (n_parts,),
-            *(*targets, partial, q, result[:n_outputs], float(np.finfo(dtype).eps)),
+            *(*in_place, leverage, partial, q, result[:n_outputs], float(np.finfo(dtype).eps)),
             *(n_outputs, n_rows, length),
         )
         self._sum_parts(partial, result[n_outputs:])

@@ -2,6 +2,10 @@
 
 from gpuelm.backend.portable import Array
 
+MAX_GRID_YZ = 65_535
+MAX_NODES = 64 * MAX_GRID_YZ  # the narrowest tile has 64
+MAX_OUTPUTS = 4  # of predict.cu
+
 
 def has_dense_rows(array: Array) -> bool:
     """Can the array be addressed by its start, a stride for each leading axis, and a column?"""

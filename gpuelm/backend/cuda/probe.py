@@ -7,6 +7,7 @@ from typing import Any
 from gpuelm.backend.errors import CudaUnavailableError
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
+_LEAST_CUPY = 14  # for ndarray.mT, and scalars that promote as in NumPy 2
 _INSTALL = "pip install '.[cuda13]' in gpuelm's source folder (or '.[cuda12]' for CUDA 12)"
 _NO_GPU = "The NVIDIA driver shows no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
 
@@ -37,6 +38,8 @@ def probe() -> int | str:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return f"CuPy is not installed. Run {_INSTALL}."
         return f"CuPy cannot be imported ({summary(error)}). Uninstall it and run {_INSTALL}."
+    if int(cupy.__version__.partition(".")[0]) < _LEAST_CUPY:
+        return f"CuPy {cupy.__version__} is too old: {_LEAST_CUPY}.0 is needed. Run {_INSTALL}."
     try:
         count = int(cupy.cuda.runtime.getDeviceCount())
     except RuntimeError as error:

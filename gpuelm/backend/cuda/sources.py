@@ -25,11 +25,7 @@ _KERNELS = {
     "sketch": ("sketch.cu", _PLAIN),
 }
 #: The file of every instance, by its C++ name, such as ``"features<float, RBF>"``.
-INSTANCES = {
-    kernel + arguments: file
-    for kernel, (file, instances) in _KERNELS.items()
-    for arguments in instances
-}
+INSTANCES = {name + form: file for name, (file, forms) in _KERNELS.items() for form in forms}
 
 
 def folder() -> Path:

@@ -8,8 +8,7 @@ import copy
 
 import numpy as np
 
-from gpuelm.backend.devices import move
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend, move
 from gpuelm.linalg.rounding import checked_squares
 
 #: Columns in a block. Beyond this the products are no faster, and the work inside a block grows.

@@ -41,7 +41,8 @@ def choose(
         rows = slice(place * width, (place + 1) * width)
         usable = lengths[rows] > floors[rows]
         gains = np.sum(moments[rows] ** 2, axis=1) / np.where(usable, lengths[rows], np.inf)
-        noise = squares / max(1.0, fit.n_rows - _freedom(fit, place))
+        spent = basis.rank + place  # degrees of freedom, at most. A ridge always leaves some.
+        noise = squares / max(1.0, fit.n_rows - spent, fit.n_rows / 2 if fit.alpha else 0)
         if gains.max() > only_significant * critical * noise and noise > 0:
             chosen[place] += gains.argmax()
             penalties[place] = 2 * min(gains.max() - gains.mean(), expected * noise) / squares
@@ -58,12 +59,6 @@ def choose(
     return Projected(*parts), chosen, penalties
 
 
-def _freedom(fit: GrowingFit, place: int) -> float:
-    """The degrees of freedom spent, at most. A ridge always leaves some."""
-    spent = fit.basis.rank + place
-    return min(spent, fit.n_rows / 2) if fit.alpha else spent
-
-
 def _summarise(
     fit: GrowingFit, pool: Projected
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
@@ -75,10 +70,8 @@ def _summarise(
     few = residual[: min(_OUTPUTS_COMPARED, residual.shape[0]), :]
     covariance = few @ few.T
     totals = [xp.sum(residual**2), xp.sum(few**2), xp.sqrt(xp.sum(covariance**2))]
-    table = xp.concat(
-        [rest @ rest.T, rest @ residual.T, backend.cast(pool.sizes, "float64")[:, None]], axis=1
-    )
-    host = checked_squares(backend.to_host(xp.concat([xp.stack(totals), xp.reshape(table, (-1,))])))
-    (squares, trace, spread), table = host[:3], host[3:].reshape(count, -1)
+    sizes = backend.cast(pool.sizes, "float64")[:, None]
+    table = xp.concat([rest @ rest.T, rest @ residual.T, sizes], axis=1)
+    (squares, trace, spread), table = map(checked_squares, backend.fetch(xp.stack(totals), table))
     n_outputs = (trace / spread) ** 2 if spread else 1.0
     return table[:, :count], table[:, count:-1], table[:, -1], float(squares), n_outputs

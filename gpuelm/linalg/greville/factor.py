@@ -17,10 +17,6 @@ class SmallFactor:
     inverse: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     independent: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
-    @property
-    def n_columns(self) -> int:
-        return self.R.shape[1]
-
     def appended(self, coordinates: np.ndarray, independent: np.ndarray) -> "SmallFactor":
         """The factor with more columns, given as the rows of `coordinates`."""
         (rank, first), (count, final_rank) = self.R.shape, coordinates.shape
@@ -46,10 +42,9 @@ class SmallFactor:
         So R⁺ only gives the dependent columns their share, and the triangle solves for the rest.
         """
         shared = ~self.independent
-        X = np.zeros((self.n_columns, T.shape[1]))
+        X = np.zeros((len(shared), T.shape[1]))
         if len(T):
             X[shared] = self.inverse[shared] @ T
-            X[self.independent] = solve_triangular(
-                self.R[:, self.independent], T - self.R[:, shared] @ X[shared], check_finite=False
-            )
+            triangle, rest = self.R[:, self.independent], T - self.R[:, shared] @ X[shared]
+            X[self.independent] = solve_triangular(triangle, rest, check_finite=False)
         return X

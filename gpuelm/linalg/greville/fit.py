@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from gpuelm.backend.portable import Array, Backend
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.greville.basis import Basis
 from gpuelm.linalg.rounding import checked_squares, has_unit_leverage
 
@@ -108,7 +108,7 @@ class GrowingFit:
         basis, backend = self.basis, self.backend
         first = basis.rank
         coordinates, independent = basis.extend(columns.rest, columns.Z, columns.sizes)
-        updates = [] if independent[0] else [self._update(self._nothing())]
+        updates = [] if independent[0] else [self.scores()]
         positions = np.cumsum(independent) - 1 + len(updates)
         updates += [self._update(basis.Q[i, :]) for i in range(first, basis.rank)]
         host = backend.to_host(backend.xp.stack(updates))
@@ -116,7 +116,7 @@ class GrowingFit:
 
     def scores(self) -> Array:
         """The present scores, on the device, for ``read_scores``."""
-        return self._update(self._nothing())
+        return self._update(self.backend.zeros((self.basis.length,), self.basis.dtype))
 
     def read_scores(self, updates: np.ndarray) -> np.ndarray:
         train, loo, leverage, measured = updates[:, -4:].T
@@ -159,9 +159,6 @@ class GrowingFit:
         """The targets and residuals, (m, K), and leverages, (m, 1), of some rows, in float64."""
         parts = self.targets, self.residual, (self.leverage + self._skipped)[None, :]
         return [self.backend.cast(self.backend.take(part.T, rows), "float64") for part in parts]
-
-    def _nothing(self) -> Array:
-        return self.backend.zeros((self.basis.length,), self.basis.dtype)
 
     def _sizes(self, columns: Array, least: float) -> Array:
         xp = self.backend.xp

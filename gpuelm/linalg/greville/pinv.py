@@ -6,9 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._checks import check_number
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import HOST, move
-from gpuelm.backend.portable import Array
+from gpuelm.backend import CPU, Array, move
+from gpuelm.backend.devices import HOST
 from gpuelm.linalg.greville.basis import BLOCK, Basis
 from gpuelm.linalg.greville.factor import SmallFactor
 from gpuelm.linalg.matrices import largest_entry, real_array
@@ -75,7 +74,7 @@ class GrevillePinv:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._basis.length, self._factor.n_columns
+        return self._basis.length, len(self._factor.independent)
 
     def __repr__(self) -> str:
         return f"<GrevillePinv of a {self.shape[0]}×{self.shape[1]} matrix of rank {self.rank}>"

@@ -38,9 +38,8 @@ class _Triangle:
         """The pseudoinverse of the columns left, in the basis Q, or its product with T."""
         size = len(self.left)
         rotation = self._rotation[:, :size].T
-        return solve_triangular(
-            self._R[:size], rotation if T is None else rotation @ T, check_finite=False
-        )
+        sides = rotation if T is None else rotation @ T
+        return solve_triangular(self._R[:size], sides, check_finite=False)
 
 
 def _removals(fit: GrowingFit, n_fixed: int, first: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,9 +1,11 @@
 """Adding hidden nodes to a fit, a block of places at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from gpuelm.backend import Array
 from gpuelm.linalg.greville.basis import BLOCK
 from gpuelm.linalg.greville.choice import choose
 from gpuelm.linalg.greville.fit import GrowingFit
@@ -13,16 +15,13 @@ from gpuelm.linalg.selection import held_out, left_out
 from gpuelm.planner.growth import affordable_candidates
 from gpuelm.planner.rows import SAMPLE_ROWS
 from gpuelm.training.design import Design
-from gpuelm.training.growth.columns import accuracy_measure, write_nodes, write_transposed
 from gpuelm.training.growth.history import History
-from gpuelm.training.growth.nodes import Node, Supply, each_node, repeats
+from gpuelm.training.growth.nodes import Node, Supply, each_node, group, repeats
 from gpuelm.training.growth.settings import GrowthSettings
 from gpuelm.training.state import Grown
 
 # n_candidates="auto" draws up to this many, and one once few of the latest places had a winner.
 _MOST_CANDIDATES, _LATEST, _FEWEST_WINNERS = 16, 32, 4
-
-Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Grower:
@@ -44,25 +43,21 @@ class Grower:
         self._base, self._settings, self._pool = base, settings, pool
         self._block, self._n_fixed = min(BLOCK, pool), shape.n_unknowns
         given = backend.empty((1 + shape.n_targets, shape.n_rows), shape.dtype)
-        write_transposed(base, slice(shape.n_columns, shape.width), given)
+        _write_transposed(base, slice(shape.n_columns, shape.width), given)
         root, targets = given[0, :], given[1:, :]
         weight = float(backend.xp.sum(backend.cast(root, "float64") ** 2))
         # Nodes are worked out to a rounding of 1, so none counts as smaller than a constant 1.
         self._least_size = float(np.sqrt(weight))
-        self._fit = fit = GrowingFit(
-            backend,
-            targets,
-            self._n_fixed + settings.max_hidden,
-            centering.ridge(alpha),
-            accuracy_measure(base, targets, root) if settings.classify else None,
-        )
+        measure = _accuracy_measure(base, targets, root) if settings.classify else None
+        capacity = self._n_fixed + settings.max_hidden
+        self._fit = fit = GrowingFit(backend, targets, capacity, centering.ridge(alpha), measure)
         if shape.intercept:
             ones = fit.blank(1, penalised=False)
             ones[0, : shape.n_rows] = root
             fit.add(ones)
         for start in range(0, shape.n_columns, self._block):
             links = fit.blank(min(self._block, shape.n_columns - start))
-            write_transposed(base, slice(start, start + links.shape[0]), links)
+            _write_transposed(base, slice(start, start + links.shape[0]), links)
             with np.errstate(over="ignore", invalid="ignore"):  # the fit reports an overflow
                 fit.add(links)
         fit.skip_unit_leverage_rows()
@@ -90,7 +85,7 @@ class Grower:
                 self._record(nodes, self._add(nodes), np.zeros(count))
                 continue
             columns = fit.blank(count, width)
-            write_nodes(self._base, nodes, columns)
+            _write_nodes(self._base, nodes, columns)
             pool = fit.project(columns, self._least_size)
             best, rows, penalties = choose(
                 fit, pool, count, only_significant=not settings.n_candidates
@@ -110,22 +105,19 @@ class Grower:
         residuals = left_out(backend, residuals * float(allowance), leverage, dtype)
         return held_out(rows, targets, residuals)
 
-    def weights(self) -> Weights:
+    def weights(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes to keep, their weights, and those of the direct links and the intercept."""
-        return self._split(np.arange(self._fit.n_columns), self._fit.weights())
-
-    def prune(self) -> Weights:
-        """As ``weights``, for the nodes that earn their place."""
         history, n_fixed = self.history, self._n_fixed
 
         def acceptable(scores: np.ndarray) -> bool:
             return not history.is_reached or history.meets_target(scores)
 
-        copies = n_fixed + repeats(self.nodes)
-        return self._split(*prune(self._fit, n_fixed, copies, acceptable, self._block))
-
-    def _split(self, columns: np.ndarray, weights: np.ndarray) -> Weights:
-        n_fixed = self._n_fixed
+        if self._settings.prune:
+            self._base.progress.stage("Pruning")
+            copies = n_fixed + repeats(self.nodes)
+            columns, weights = prune(self._fit, n_fixed, copies, acceptable, self._block)
+        else:
+            columns, weights = np.arange(self._fit.n_columns), self._fit.weights()
         others = np.roll(weights[:, :n_fixed], -int(self._base.shape.intercept), axis=1)
         return columns[n_fixed:] - n_fixed, weights[:, n_fixed:], others
 
@@ -147,10 +139,56 @@ class Grower:
 
     def _add(self, nodes: Sequence[Node]) -> np.ndarray:
         columns = self._fit.blank(len(nodes))
-        write_nodes(self._base, nodes, columns)
+        _write_nodes(self._base, nodes, columns)
         return self._fit.add(columns, self._least_size)
 
     def _record(self, nodes: Sequence[Node], scores: np.ndarray, penalties: np.ndarray) -> None:
-        self.nodes += [node.copy() for node in nodes]
+        self.nodes += [node._replace(column=node.column.copy()) for node in nodes]  # frees draws
         self.history.record(scores, penalties)
         self._base.progress.advance(len(nodes), "nodes")
+
+
+def _write_transposed(design: Design, columns: slice, out: Array) -> None:
+    """Write some columns of the design's ``[A | 1 | Y]`` to the first N entries of `out`'s rows."""
+    backend, shape = design.backend, design.shape
+    workers, size = design.passes().transpose()
+
+    def task(start: int, stop: int) -> None:
+        for first, block in design.blocks(start, stop, size):
+            out[:, first : first + block.shape[0]] = block[:, columns].T
+
+    backend.split(task, shape.n_rows, workers)
+
+
+def _write_nodes(base: Design, nodes: Sequence[Node], out: Array) -> None:
+    """Write the nodes' outputs on the rows of `base`, one node to a row of `out`."""
+    groups, order = group(nodes)
+    layer = replace(base.layer, groups=groups, direct_links=False)
+    # With a shift, even of zero, the nodes are worked out as prediction works them out.
+    centering = replace(base.centering, shift=np.zeros(len(nodes)))
+    design = replace(base, layer=layer, centering=centering)
+    _write_transposed(design, slice(0, len(nodes)), out)
+    if len(groups) > 1:
+        backend, n_rows = base.backend, base.shape.n_rows
+        out[:, :n_rows] = backend.xp.take(out, backend.upload(order), axis=0)[:, :n_rows]
+
+
+def _accuracy_measure(base: Design, targets: Array, root: Array) -> Callable[[Array], Array]:
+    """The weighted accuracy of a residual. A tie counts as a mistake.
+
+    `targets`, (K, N), are ±1 times `root`, the roots of the weights.
+    """
+    backend, xp = base.backend, base.backend.xp
+    weight = backend.cast(root, "float64") ** 2
+    weight = weight / xp.sum(weight)
+
+    def share(wrong: Array) -> Array:
+        return 1 - xp.sum(backend.cast(wrong, "float64") * weight, keepdims=True)
+
+    if base.source.coding.kind == "multilabel" or targets.shape[0] == 1:
+        return lambda residual: share(xp.any((targets - residual) * targets <= 0, axis=0))
+    own = backend.cast(targets > 0, base.shape.dtype)
+    rivals = xp.where(targets > 0, xp.full_like(targets, -np.inf), targets)
+    return lambda residual: share(
+        root - xp.sum(residual * own, axis=0) <= xp.max(rivals - residual, axis=0)
+    )

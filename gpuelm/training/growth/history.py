@@ -1,7 +1,6 @@
 """The errors of a growing fit at each size, and the rule that stops it."""
 
 import time
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from gpuelm.training.growth.settings import GrowthSettings
 _HEADWAY, _ROUNDINGS, _PATIENCE = 1e-3, 16, 64
 
 
-@dataclass(eq=False)
 class History:
     """Takes the scores after each node, and keeps those of the sizes that are looked at.
 
@@ -22,17 +20,13 @@ class History:
     keep so far.
     """
 
-    settings: GrowthSettings
-    per_square: float
-    unit: float
-    n_fitted: int
-    began: float
-    size: int = 0
-    is_over: bool = False
-    is_reached: bool = False
-    penalties: list[float] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, settings: GrowthSettings, per_square: float, unit: float, n_fitted: int, began: float
+    ) -> None:
+        self.settings, self.per_square, self.unit = settings, per_square, unit
+        self.n_fitted, self.began = n_fitted, began
+        self.size, self.is_over, self.is_reached = 0, False, False
+        self.penalties: list[float] = []
         self._entries: list[tuple[float, ...]] = []
         self._least, self._penalty = np.inf, 0.0
         self._milestone, self._bar = 0, np.inf
@@ -60,9 +54,8 @@ class History:
             size, past = len(self.penalties), len(self.penalties) - settings.initial_hidden
             if size == settings.max_hidden or (past >= 0 and past % settings.step == 0):
                 loo = self.rmse(scores[LOO]) * float(np.exp(min(self._penalty / 2, 100)))
-                self._entries.append(
-                    (size, self.rmse(scores[TRAIN]), loo, seconds, scores[MEASURE])
-                )
+                train = self.rmse(scores[TRAIN])
+                self._entries.append((size, train, loo, seconds, scores[MEASURE]))
                 self._judge(size, scores, loo)
                 if self.is_over:
                     return

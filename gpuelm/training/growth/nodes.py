@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,6 @@ class Node(NamedTuple):
     column: np.ndarray
     entry: float
 
-    def copy(self) -> "Node":
-        """The node, holding no draw alive."""
-        return self._replace(column=self.column.copy())
-
 
 def each_node(group: Nodes) -> list[Node]:
     pairs = zip(group.arrays.matrix.T, group.arrays.vector.tolist(), strict=True)
@@ -38,15 +35,11 @@ def group(nodes: Sequence[Node]) -> tuple[tuple[Nodes, ...], np.ndarray]:
     members: dict[str, list[int]] = {}
     for i, node in enumerate(nodes):
         members.setdefault(node.activation, []).append(i)
-    groups = tuple(
-        make_nodes(
-            activation,
-            np.stack([nodes[i].column for i in chosen], axis=1),
-            np.array([nodes[i].entry for i in chosen]),
-        )
-        for activation, chosen in members.items()
-    )
-    return groups, np.argsort([i for chosen in members.values() for i in chosen]).astype(np.int64)
+    groups = []
+    for activation, chosen in members.items():
+        _, columns, entries = zip(*(nodes[i] for i in chosen), strict=True)
+        groups.append(make_nodes(activation, np.stack(columns, axis=1), np.array(entries)))
+    return tuple(groups), np.argsort([*chain(*members.values())]).astype(np.int64)
 
 
 def repeats(nodes: Sequence[Node]) -> np.ndarray:

@@ -2,15 +2,13 @@
 
 import time
 import warnings
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Source
+from gpuelm.data import Schema, Source
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.spec import LayerSpec
@@ -32,6 +30,7 @@ class Growth(Fit):
     """Grows a model from nothing, or on from an `earlier` one with its layer's choices."""
 
     settings: GrowthSettings
+    splits_its_work = False
     _record: tuple[Any, ...]
 
     def __init__(
@@ -54,9 +53,6 @@ class Growth(Fit):
     @property
     def flops(self) -> float:
         return 4 * fit_flops(self.source.n_rows, self.source.n_features, self.settings.max_hidden)
-
-    def _on_device(self) -> AbstractContextManager[Any]:
-        return self.backend.active()  # its matrix products keep BLAS's threads
 
     def _footprint(self) -> Footprint:
         settings, n_features = self.settings, self.source.n_features
@@ -104,9 +100,7 @@ class Growth(Fit):
             grower.rebuild(earlier)
         next_place = grower.grow(supply, earlier.next_place if earlier else 0)
         held_out = centering.outputs(grower.held_out())
-        if settings.prune:
-            self.progress.stage("Pruning")
-        kept, on_nodes, on_others = grower.prune() if settings.prune else grower.weights()
+        kept, on_nodes, on_others = grower.weights()
 
         history, (groups, order) = grower.history.arrays(), group([grower.nodes[i] for i in kept])
         if settings.target is not None and not grower.history.is_reached:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm._checks import check_number
-from gpuelm.data.dataset import Schema
+from gpuelm.data import Schema
 from gpuelm.hidden.sampler import INITS
 from gpuelm.training.settings import Settings, read_count, read_flag, read_predictor_settings
 from gpuelm.training.state import Grown

@@ -5,11 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import move
-from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Rows, stack
-from gpuelm.data.survey import check_finite
+from gpuelm.backend import CPU, move
+from gpuelm.data import Rows, Schema, check_finite, stack
 
 # Squares of larger values overflow, and a buffered row must never fail later.
 _LARGEST = 1e150

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuelm._checks import draw_seed
-from gpuelm.backend.devices import to_numpy
-from gpuelm.data.dataset import Schema, read_dataset
-from gpuelm.data.inputs import is_dask
-from gpuelm.data.tally import distinct_labels, union
+from gpuelm.backend import to_numpy
+from gpuelm.data import Schema, distinct_labels, is_dask, read_dataset, union
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
 from gpuelm.training.streams.stream import Stream, Update, stream_backend
@@ -67,9 +65,8 @@ def _with_classes(schema: Schema, classes: np.ndarray | None) -> Schema:
     if classes is None or schema.coding.kind != "classes":
         return schema
     labels = union(schema.coding.labels, classes)
-    if len(labels) == len(schema.coding.labels):
-        return schema
-    return replace(schema, coding=replace(schema.coding, classes=labels))
+    is_wider = len(labels) > len(schema.coding.labels)
+    return replace(schema, coding=replace(schema.coding, classes=labels)) if is_wider else schema
 
 
 def next_stream(
@@ -93,10 +90,7 @@ def next_stream(
             )
         if is_dask(X):
             from gpuelm.data.distributed import example_row
-
-            estimator._check_columns(example_row(X))
-        else:
-            estimator._check_columns(X)
+        estimator._check_columns(example_row(X) if is_dask(X) else X)
     dataset = read_dataset(X, y, weight, classify, settings.resources.memory_limit)
     schema = dataset.schema
     if stream is not None:

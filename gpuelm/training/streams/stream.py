@@ -16,11 +16,8 @@ import numpy as np
 
 from gpuelm._cache import Cache, Memo
 from gpuelm._progress import Progress
-from gpuelm.backend.cpu import CPU
-from gpuelm.backend.devices import choose_backend
-from gpuelm.backend.portable import Backend
-from gpuelm.data.dataset import Schema
-from gpuelm.data.source import Rows, Source
+from gpuelm.backend import CPU, Backend, choose_backend
+from gpuelm.data import Rows, Schema, Source
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
 from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
 from gpuelm.planner.rows import buffered_rows, calibration_rows

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuelm.backend.cpu import CPU
-from gpuelm.data.source import Source
-from gpuelm.data.survey import Survey
-from gpuelm.data.targets import Coding
+from gpuelm.backend import CPU
+from gpuelm.data import Coding, Source, Survey
 from gpuelm.hidden.layer import Layer
 from gpuelm.linalg.gram import diagonal_of, gather_gram
 from gpuelm.planner.budget import Budget
