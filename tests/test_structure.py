@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,24 @@ def test_only_the_cuda_backend_names_cupy():
     sources = (ROOT / "gpuelm").rglob("*.py")
     users = {path.parent.name for path in sources if "cupy" in path.read_text("utf-8")}
     assert users == {"cuda"}
+
+
+def files_with(pattern, package=""):
+    paths = (ROOT / "gpuelm" / package).rglob("*.py")
+    found = (path for path in paths if re.search(pattern, path.read_text("utf-8")))
+    return {path.relative_to(ROOT / "gpuelm").as_posix() for path in found}
+
+
+def test_the_solvers_know_nothing_of_elms():
+    pattern = r"(?i)(?<![a-z])(nodes?|hidden|activations?|elm)(?![a-z])"
+    assert files_with(pattern, "hidden")
+    assert files_with(pattern, "linalg") == set()
+
+
+def test_no_step_of_a_fit_names_a_kind_of_node():
+    packages = {path.partition("/")[0] for path in files_with(r'"rbf"|is_radial|RadialNodes')}
+    assert "hidden" in packages
+    assert not packages & {"data", "linalg", "planner", "training"}
 
 
 def test_a_fit_loads_no_optional_package():

@@ -111,8 +111,14 @@ def test_aligned_bases_are_read_in_16_byte_loads(kernel):
         assert (wide >= 4) == (", 1>" not in name), name
 
 
-def test_real_cupy_accepts_the_modules():
-    cupy = require_module("cupy")
-    for instance, file in sources.INSTANCES.items():
-        module = cupy.RawModule(code=sources.source(file), name_expressions=[instance])
-        assert module.code.isascii()
+@pytest.mark.parametrize("file", FILES)
+def test_real_cupy_compiles_the_modules(file):
+    """``RawModule.compile`` needs a device, so this calls the compiler that lies behind it."""
+    require_module("cupy")
+    names = [name for name, home in sources.INSTANCES.items() if home == file]
+    code = sources.source(file)
+    assert code.isascii()
+    program = require_module("cupy.cuda.compiler")._NVRTCProgram(code, name_expressions=names)
+    ptx, lowered = program.compile(("--std=c++17", "-ftz=true", "-arch=compute_90"))
+    for name in names:
+        assert f".entry {lowered[name]}(".encode() in ptx

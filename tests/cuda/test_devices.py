@@ -58,6 +58,12 @@ def test_missing_packages_are_named(emulated, module, message):
             backend.device_count()
 
 
+def test_a_cupy_that_is_too_old_is_named(emulated, monkeypatch):
+    monkeypatch.setattr(emulated.cupy, "__version__", "13.6.0")
+    with pytest.raises(CudaUnavailableError, match=r"CuPy 13\.6\.0 is too old: 14\.0 is needed"):
+        backend.device_count()
+
+
 def test_missing_headers_are_named(emulated, monkeypatch):
     monkeypatch.setattr(emulated.cupy.RawModule, "compile", raising(RuntimeError("no headers")))
     with pytest.raises(CudaUnavailableError, match=r"no headers.*pip install"):

@@ -111,7 +111,7 @@ def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path):
                     pass
             syrk(*arguments)
 
-        CpuBackend.syrk = fatal
+        CpuBackend.syrk = staticmethod(fatal)
 
     lazy = da.from_array(X, chunks=(500, 4))
     expected = ELMRegressor(**FIXED).fit(lazy, y)
@@ -125,11 +125,17 @@ def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path):
 def test_each_worker_uses_its_own_gpu(client, emulated):
     root = str(Path(__file__).parents[2])
 
-    def install():
+    def install(dask_worker):
         sys.path.insert(0, root)
         from tests.harness import standin
 
         standin.install()
+        standin.MODULES["cupy.cuda.runtime"].getDevice = lambda: dask_worker.name
+
+    def gpus_used():
+        from gpuelm.backend.cuda import devices
+
+        return [index for _, index in devices._backends]
 
     def launches():
         from tests.harness import standin
@@ -141,6 +147,7 @@ def test_each_worker_uses_its_own_gpu(client, emulated):
         da.from_array(X[:900], chunks=(150, 4)), y[:900]
     )
     assert sum(client.run(launches).values()) >= 6
+    assert sorted(client.run(gpus_used).values()) == [[0], [1]]
     assert_allclose(
         model.coef_, ELMRegressor(device="cpu", **FIXED).fit(X[:900], y[:900]).coef_, atol=1e-8
     )

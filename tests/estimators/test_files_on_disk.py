@@ -86,4 +86,5 @@ def test_a_file_on_the_gpu(cuda, tmp_path):
     options = {"alpha": 0.1, "memory_limit": "300kB", **fixed_layer(4, 20)[0]}
     on_disk = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = ELMRegressor(device="cuda", **options).fit(on_disk, y)
+    assert model.device_ == "cuda:0"
     assert_allclose(model.predict(on_disk), ELMRegressor(**options).fit(X, y).predict(X), atol=1e-8)

@@ -98,8 +98,10 @@ def test_the_target_accuracy_is_the_weighted_accuracy_of_predict(kind):
 def test_class_weights_multiply_the_rows_weights():
     X, Y = data()
     labels, parameters = np.where(Y[:, 0] > 55, "high", "low"), FIXED | {"alpha": 1.0}
-    by_class = GrowingELMClassifier(20, class_weight={"high": 5}, **parameters).fit(X, labels)
-    by_row = GrowingELMClassifier(20, **parameters).fit(X, labels, np.where(labels == "high", 5, 1))
+    weight, factor = np.linspace(1, 3, len(X)), np.where(labels == "high", 5, 1)
+    by_class = GrowingELMClassifier(20, class_weight={"high": 5}, **parameters)
+    by_class.fit(X, labels, weight)
+    by_row = GrowingELMClassifier(20, **parameters).fit(X, labels, weight * factor)
     np.testing.assert_allclose(by_class.predict_proba(X), by_row.predict_proba(X))
 
 
@@ -113,10 +115,10 @@ def test_with_no_target_the_best_size_is_kept_and_growth_ends_early():
 
 def test_candidates_reach_a_target_with_fewer_nodes():
     X, Y = data(1000)
-    one, auto, many = (
-        regressor(target_rmse=4.5, alpha=0, n_candidates=n).fit(X, Y).n_hidden_
-        for n in (1, "auto", 300)
-    )
+    models = [regressor(target_rmse=4.5, alpha=0, n_candidates=n) for n in (1, "auto", 300)]
+    for model in models:
+        assert np.sqrt(np.mean((model.fit(X, Y).predict(X) - Y) ** 2)) <= 4.5
+    one, auto, many = (model.n_hidden_ for model in models)
     assert many < auto < 0.7 * one
 
 

@@ -41,7 +41,9 @@ def test_the_baselines_give_our_errors_on_well_conditioned_nodes(method):
 @pytest.mark.parametrize("case", tables.CASES.values(), ids=tables.CASES)
 def test_table_2_agrees_with_the_paper(case):
     require(case.name)
-    assert tables.agrees(case, tables.run_estimator(case, 20))
+    results = tables.run_estimator(case, 20)
+    assert tables.agrees(case, results)
+    assert results[:, 0].std() < 3 * case.deviation  # a wild result must not excuse itself
 
 
 def test_candidates_save_45_percent_of_the_papers_nodes():
@@ -49,6 +51,7 @@ def test_candidates_save_45_percent_of_the_papers_nodes():
     for case in tables.CASES.values():
         require(case.name)
         results = tables.run_estimator(case, 20, n_candidates=tables.CANDIDATES)
+        assert tables.agrees(case, results)
         shares.append(results[:, 1].mean() / case.nodes)
     assert np.mean(shares) <= 0.55
 

@@ -82,6 +82,7 @@ def test_predictions_from_several_threads_agree_and_change_nothing():
         results = list(pool.map(model.predict, [X] * 8))
     for result in results:
         assert_allclose(result, model.predict(X), atol=1e-9)
+    assert vars(model).keys() == before.keys()
     assert all(vars(model)[name] is value for name, value in before.items())
 
 

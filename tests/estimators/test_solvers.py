@@ -219,12 +219,11 @@ def test_too_few_iterations_are_reported(solver):
 def test_float32_is_as_good_as_float64_on_noisy_data(solver):
     (X, y), (new, truth) = curved(6000, noise=0.5), curved(2000, seed=1)
     weight = 1e25 * (1 + X[:, 0] ** 2)
-    scores = [
-        ELMRegressor(150, gain=2, solver=solver, dtype=dtype, random_state=0)
-        .fit(X, y, weight)
-        .score(new, truth)
-        for dtype in ("float32", "float64")
-    ]
+    scores = []
+    for dtype in "float32", "float64":
+        model = ELMRegressor(150, gain=2, solver=solver, dtype=dtype, random_state=0)
+        scores.append(model.fit(X, y, weight).score(new, truth))
+        assert (model.solver_, model.dtype_) == (solver, dtype)
     assert scores[0] > max(0.8, scores[1] - 0.003)
 
 

@@ -205,7 +205,7 @@ def test_an_interruption_leaves_the_model_exactly_as_it_was(monkeypatch, error, 
             raise error
         syrk(*arguments)
 
-    monkeypatch.setattr(CpuBackend, "syrk", failing)
+    monkeypatch.setattr(CpuBackend, "syrk", staticmethod(failing))
     with pytest.raises(error):
         getattr(model, method)(X, y)
     assert pickle.dumps(model) == state

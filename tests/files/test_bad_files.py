@@ -116,7 +116,7 @@ BAD_BYTES = [
     (lambda: one_array(shape=[1, 1, 1]), "the limit is"),
     (lambda: one_array(offset=8), "declares the offset 8"),
     (lambda: one_array(order="K"), "order C or F"),
-    (lambda: one_array(**{"$array": "|O"}), "dtype '|O'"),
+    (lambda: one_array(**{"$array": "|O"}), r"dtype '\|O'"),
     (lambda: one_array(b"\xff" * 8, **{"$array": "<U2"}), "not Unicode"),
     (lambda: one_array(b"\x02", **{"$array": "|b1"}), "neither 0 nor 1"),
 ]
@@ -231,9 +231,11 @@ STRANGE = [None, -1, 10**30, 0.5, "x", [], [[]], {}, np.zeros(0), np.ones((2, 2)
         *("open_stream", "sparse_stream", "grown_classifier"),
     ],
 )
-def test_any_field_replaced_gives_our_error_or_a_model_that_works(name, path):
+def test_any_field_replaced_gives_our_error_or_a_model_that_predicts_as_before(name, path):
     document, rng = layout.decode(fixture(name)), np.random.default_rng(0)
     X, n_refused, n_tried = data(2)[0], 0, 0
+    path.write_bytes(fixture(name))
+    expected = answers(gpuelm.load(path), X)
     for holder, key in list(places(document)):
         kept = holder[key]
         for choice in rng.choice(len(STRANGE), 2, replace=False):
@@ -245,7 +247,8 @@ def test_any_field_replaced_gives_our_error_or_a_model_that_works(name, path):
                 n_refused += 1
             else:
                 found = answers(model, X)
-                assert np.isfinite(found.get("predict_proba", found["n_features_in_"])).all()
+                for method in expected.keys() & {"predict", "predict_proba", "transform"}:
+                    np.testing.assert_array_equal(found[method], expected[method], f"{key}")
         holder[key] = kept
     assert n_refused > n_tried / 2
 

@@ -140,7 +140,7 @@ def test_an_interrupted_append_changes_nothing(monkeypatch):
     inverse, appended = GrevillePinv(A[:, :3]), SmallFactor.appended
 
     def interrupted(factor, *arguments):
-        if factor.n_columns > 3:
+        if len(factor.independent) > 3:
             raise KeyboardInterrupt
         return appended(factor, *arguments)
 

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuelm.linalg import lanczos_lstsq, sketch_lstsq
 from tests.helpers import conditioned, ridge
 
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 both = pytest.mark.parametrize("solve", [lanczos_lstsq, sketch_lstsq])
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from gpuelm.backend import cuda
 from gpuelm.backend.cpu import CPU
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import choose_solver
@@ -28,3 +29,10 @@ def test_recomputing_wide_inputs_counts_against_the_sketch():
     shape, options = Shape(200_000, 2000, 1, True, "float32"), Options(0.1)
     assert choose_solver(shape, options, CPU, Budget(10**10, 10**10), 2000) == "sketch"
     assert choose_solver(shape, options, CPU, Budget(10**9, 10**9), 2000) == "direct"
+
+
+def test_a_gpu_chooses_by_its_own_rates(emulated):
+    """The sketch's launches and its hashing on the host outweigh a GPU's whole Gram matrix."""
+    job, budget = (Shape(200_000, 1000, 1, True, "float32"), Options(0.1)), Budget(10**10, 10**10)
+    assert choose_solver(*job, CPU, budget, 120) == "sketch"
+    assert choose_solver(*job, cuda.get_backend(0), budget, 120) == "direct"

@@ -1,0 +1,117 @@
+"""A fit stays on its device: what crosses to the host is small, and does not grow with the rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpuelm import ELMClassifier, ELMRegressor
+from gpuelm.training import search
+from tests.harness.tools import require_module
+from tests.helpers import curved, real_data
+
+TARGETS = {
+    "two classes": (ELMClassifier, lambda y: y > 0),
+    "four classes": (ELMClassifier, lambda y: np.digitize(y, [-1, 0, 1]) * 10),
+    "multilabel": (ELMClassifier, lambda y: np.column_stack([y > 0, abs(y) > 1]).astype(int)),
+    "two outputs": (ELMRegressor, lambda y: np.column_stack([y, 1000 * y**2])),
+}
+
+
+def job(kind, n_rows):
+    (estimator, target), (X, y) = TARGETS[kind], curved(n_rows, 6)
+    return estimator(48, random_state=0), X, target(y)
+
+
+def moved(counters):
+    return counters.bytes_up + counters.bytes_down
+
+
+def answer(model, X):
+    if isinstance(model, ELMClassifier):
+        return [model.predict_proba(X), model.predict(X)]
+    return [*model.predict_interval(X), model.predict(X)]
+
+
+def test_a_default_fit_moves_little_whatever_the_rows(emulated):
+    costs = []
+    for n_rows in 6000, 24_000:
+        model, *rows = job("four classes", n_rows)
+        X, y = map(emulated.cupy.asarray, rows)
+        emulated.reset()
+        model.fit(X, y)
+        costs.append(moved(emulated))
+        assert emulated.syncs <= 40
+    assert costs[1] < min(10**6, 1.1 * costs[0])
+    emulated.reset()
+    model.predict_proba(X)
+    assert moved(emulated) < 1000
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_a_weighted_default_fit_on_device_rows_is_the_cpus(cuda, kind):
+    model, X, y = job(kind, 1100)
+    weight = np.where(np.arange(len(X)) % 7, 1 + X[:, 0] ** 2, 0)
+    expected, chosen = answer(model.fit(X, y, weight), X[:99]), (model.init_, model.gain_)
+    model.fit(*map(cuda.asarray, (X, y, weight)))
+    assert (model.device_, model.init_, model.gain_) == ("cuda:0", *chosen)
+    for ours, theirs in zip(answer(model, cuda.asarray(X[:99])), expected, strict=True):
+        assert_allclose(ours.get(), theirs, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["four classes", "two outputs"])
+def test_a_default_fit_needs_only_the_array_api(kind):
+    strict = require_module("array_api_strict")
+    model, X, y = job(kind, 1100)
+    expected = answer(model.fit(X, y), X)
+    X, y = (strict.asarray(array, device=strict.Device("device1")) for array in (X, y))
+    for ours, theirs in zip(answer(model.fit(X, y), X), expected, strict=True):
+        assert_allclose(np.from_dlpack(ours), theirs, rtol=1e-5, atol=1e-6)
+
+
+def test_each_decision_of_the_search_waits_once(emulated, monkeypatch):
+    best, waits = search._Search.best, []
+
+    def counted(*arguments):
+        before = emulated.syncs
+        choice = best(*arguments)
+        waits.append(emulated.syncs - before)
+        return choice
+
+    monkeypatch.setattr(search._Search, "best", counted)
+    model, *rows = job("two classes", 1100)
+    model.fit(*map(emulated.cupy.asarray, rows))
+    assert len(waits) >= 3
+    assert set(waits) == {1}
+
+
+@pytest.mark.parametrize("solver", ["direct", "sketch"])
+def test_host_rows_go_up_once(emulated, solver):
+    X, y = curved(3000, 60)
+    model = ELMRegressor(16, init="normal", solver=solver, device="cuda", random_state=0).fit(X, y)
+    assert model.device_ == "cuda:0"
+    assert X.nbytes < emulated.bytes_up < 1.1 * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator"), [("protein", ELMRegressor), ("letter", ELMClassifier)]
+)
+def test_real_data_scores_as_on_the_cpu(cuda, name, estimator):
+    X, y = real_data(name)
+    scores = [
+        estimator(64, device=device, random_state=0)
+        .fit(X[:1200], y[:1200])
+        .score(X[-999:], y[-999:])
+        for device in ("cpu", "cuda")
+    ]
+    assert scores[0] > 0.2
+    assert scores[1] == pytest.approx(scores[0], abs=0.003)
+
+
+def test_bfloat16_is_computed_in_float32(cuda):
+    bfloat16 = require_module("ml_dtypes").bfloat16
+    X, y = (array.astype(bfloat16) for array in curved(300))
+    model, results = ELMRegressor(20, init="normal", gain=1, random_state=0), []
+    for dtype in bfloat16, np.float32:
+        inputs = cuda.asarray(X.astype(dtype))
+        results.append(model.fit(inputs, cuda.asarray(y.astype(dtype))).predict(inputs).get())
+    assert_array_equal(*results, strict=True)
