@@ -50,7 +50,7 @@ def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
     if isinstance(a, list | tuple) and a and isinstance(a[0], ndarray):
         return compute(np.array, a, dtype)
     result = np.array(a, dtype, order=order)
-    if result.dtype.kind not in "biufc":
+    if result.dtype.kind not in "biufc" and result.dtype.name != "bfloat16":
         raise ValueError(f"Unsupported dtype {result.dtype}")
     tally().bytes_up += result.nbytes
     tally().syncs += blocking
