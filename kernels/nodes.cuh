@@ -41,30 +41,32 @@ __device__ __forceinline__ T node_output(T x, T constant) {
     return sine(z);
 }
 
-// A block computes TILE_ROWS rows of 128 (float) or 64 (double) nodes. A warp owns THREAD_ROWS
-// consecutive rows, and a lane the nodes lane, lane + 32, ..., so a warp's stores are coalesced
-// whatever the alignment and leading dimension of their target.
+// A block computes TILE_ROWS rows of 32 C nodes, and a warp owns THREAD_ROWS consecutive rows.
 constexpr int THREAD_ROWS = 8;
 constexpr int TILE_ROWS = WARPS * THREAD_ROWS;
 constexpr int TILE_DEPTH = 16;
 
-// x[r][c] <- the input of node first_node + lane + 32 c for row first_row + 8 warp + r.
-// Z is (n_rows, n_features) and W (n_features, n_nodes), both C-ordered. Rows and nodes past the
-// end repeat the last one. Distances are sums of squared differences, which do not cancel.
-// The whole block must call this.
-template <Activation G, typename T>
+// Which C nodes of a tile a lane owns. With lane, lane + 32, ..., a warp's stores are coalesced
+// whatever the alignment of their target. Adjacent ones make one wide store, which must be aligned.
+enum Ownership { INTERLEAVED, ADJACENT };
+
+// x[r][c] <- the input of the lane's node c, counted from first_node, for row
+// first_row + 8 warp + r. Z is (n_rows, n_features) and W (n_features, n_nodes), both C-ordered.
+// Rows and nodes outside them repeat the nearest one. Distances are sums of squared differences,
+// which do not cancel. The whole block must call this.
+template <Activation G, Ownership O = INTERLEAVED, typename T, int C>
 __device__ __forceinline__ void tile_inputs(
-    T (&x)[THREAD_ROWS][Pack<T>::size], const T* __restrict__ Z, const T* __restrict__ W,
-    index_t first_row, index_t first_node, index_t n_rows, int n_features, index_t n_nodes) {
+    T (&x)[THREAD_ROWS][C], const T* __restrict__ Z, const T* __restrict__ W, index_t first_row,
+    index_t first_node, index_t n_rows, int n_features, index_t n_nodes) {
     constexpr int N = Pack<T>::size;
     __shared__ Pack<T> inputs[TILE_DEPTH][TILE_ROWS / N + 1];  // padded against bank conflicts
-    __shared__ Pack<T> weights[TILE_DEPTH][WARP];
+    __shared__ Pack<T> weights[TILE_DEPTH][C / N][WARP];
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
 
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r)
 #pragma unroll
-        for (int c = 0; c < N; ++c) x[r][c] = 0;
+        for (int c = 0; c < C; ++c) x[r][c] = 0;
 
     for (int first = 0; first < n_features; first += TILE_DEPTH) {
         const int depth = smaller(TILE_DEPTH, n_features - first);
@@ -78,30 +80,40 @@ __device__ __forceinline__ void tile_inputs(
                 inputs[feature][r / N].at[r % N] = Z[row * n_features + first + feature];
             }
         }
+        if constexpr (O == ADJACENT) {
+            static_assert(C * WARP == THREADS, "each thread loads the weights of one node");
+            const unsigned j = threadIdx.x;
+            const index_t node = positive_part(smaller(first_node + j, n_nodes - 1));
+#pragma unroll 4
+            for (int k = 0; k < depth; ++k)
+                weights[k][j % C / N][j / C].at[j % N] = W[(first + k) * n_nodes + node];
+        } else {
 #pragma unroll 1
-        for (int k = warp; k < depth; k += WARPS) {
-            Pack<T> w;
+            for (int k = warp; k < depth; k += WARPS) {
+                Pack<T> w;
 #pragma unroll
-            for (int c = 0; c < N; ++c)
-                w.at[c] = W[(first + k) * n_nodes +
-                            smaller(first_node + lane + c * WARP, n_nodes - 1)];
-            weights[k][lane] = w;
+                for (int c = 0; c < N; ++c)
+                    w.at[c] = W[(first + k) * n_nodes +
+                                smaller(first_node + lane + c * WARP, n_nodes - 1)];
+                weights[k][0][lane] = w;
+            }
         }
         __syncthreads();
 
 #pragma unroll 1
         for (int k = 0; k < depth; ++k) {
-            const Pack<T> w = weights[k][lane];
+            Pack<T> w[C / N];
+#pragma unroll
+            for (int q = 0; q < C / N; ++q) w[q] = weights[k][q][lane];
 #pragma unroll
             for (int p = 0; p < THREAD_ROWS / N; ++p) {
                 const Pack<T> z = inputs[k][warp * (THREAD_ROWS / N) + p];  // a broadcast
 #pragma unroll
                 for (int i = 0; i < N; ++i)
 #pragma unroll
-                    for (int c = 0; c < N; ++c) {
-                        const T difference = z.at[i] - w.at[c];
-                        x[p * N + i][c] +=
-                            IS_RADIAL<G> ? difference * difference : z.at[i] * w.at[c];
+                    for (int c = 0; c < C; ++c) {
+                        const T weight = w[c / N].at[c % N], difference = z.at[i] - weight;
+                        x[p * N + i][c] += IS_RADIAL<G> ? difference * difference : z.at[i] * weight;
                     }
             }
         }

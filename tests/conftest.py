@@ -7,6 +7,7 @@ import pytest
 from gpuelm.backend import cuda as cuda_backend
 from gpuelm.backend.errors import CudaUnavailableError
 from gpuelm.backend.portable import Backend
+from tests.harness.emulator import thread_order
 from tests.harness.tools import require_emulator, require_module
 
 REAL = pytest.param("real", marks=pytest.mark.gpu)
@@ -47,6 +48,16 @@ def use_cupy(request, monkeypatch):
 def cuda(request, use_cupy):
     """The CuPy in force, with every fallback turned into an error."""
     return use_cupy(request.param)
+
+
+@pytest.fixture(params=["forward", "reverse", REAL])
+def gpu(request, use_cupy):
+    """The backend of GPU 0: emulated in each thread order, and real."""
+    is_real = request.param == "real"
+    use_cupy("real" if is_real else "emulated")
+    backend = cuda_backend.get_backend(0)
+    with thread_order("forward" if is_real else request.param), backend.active():
+        yield backend
 
 
 @pytest.fixture(params=["numpy", "strict", "emulated", REAL])

@@ -4,15 +4,30 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from bench import data
 from gpuelm.hidden.nodes import make_nodes
 
+_ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
+
 
 def node_arrays(activation, matrix, vector):
     """Nodes as a backend takes them."""
     return make_nodes(activation, matrix, vector).arrays
+
+
+def layer(draw, activation, n_rows, n_features, n_nodes):
+    """Inputs, nodes and their exact outputs."""
+    Z, weights, bias = draw(n_rows, n_features), draw(n_features, n_nodes), draw(n_nodes)
+    if activation == "rbf":
+        bias = (1 + np.abs(bias)) * np.sqrt(n_features)
+        H = np.exp(-cdist(Z, weights.T, "sqeuclidean") / bias**2)
+    else:
+        weights /= np.sqrt(n_features)
+        H = _ADDITIVE[activation](Z @ weights + bias)
+    return Z, node_arrays(activation, weights, bias), H
 
 
 def real_data(name):

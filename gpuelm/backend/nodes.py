@@ -56,3 +56,17 @@ class NodeArrays:
             return np.vstack([self.matrix, self.vector], dtype=dtype)
         rows = [2 * self.matrix, -np.ones_like(self.vector), -self.squares]
         return (np.vstack(rows) / self.vector**2).astype(dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescaling:
+    """Entry (i, j) becomes ``(entry - shift[j]) * scale[j] * root[i]``, to fit float16's range."""
+
+    scale: Array
+    shift: Array | None = None
+    root: Array | None = None
+
+    def columns(self, part: slice) -> "Rescaling":
+        return Rescaling(
+            self.scale[part], None if self.shift is None else self.shift[part], self.root
+        )

@@ -17,9 +17,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuelm.backend.memory import available_host_memory
-from gpuelm.backend.nodes import Array, NodeArrays
+from gpuelm.backend.nodes import Array, NodeArrays, Rescaling
 
 T = TypeVar("T")
+
+#: Tensor cores truncate as they add, so one product sums no more than a run of rows.
+HALF_RUN = 8192
+#: The lower triangle of a Gram matrix is covered by panels of this many of its rows.
+HALF_PANEL = 1024
+_HALF_PADDING = 64  # 128 bytes, the alignment at which tensor cores are fed fastest
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Rates:
     eigh_column: float  # the wait between its n dependent steps
     step: float  # of an iteration, besides its pass over the rows
     sketched_row: float  # drawing its bucket and sign
+    sent_byte: float = 0.0  # from the host to the device
+    half: float = math.inf  # one operation on tensor cores
 
 
 class Backend:
@@ -258,6 +266,39 @@ class Backend:
         """Return the thin SVD (U, s, Vt) of a matrix that is not much taller than wide."""
         U, s, Vt = self.xp.linalg.svd(A, full_matrices=False)
         return U, s, Vt
+
+    # Tensor cores. Only these methods see float16, so the array library must have that dtype.
+
+    def has_tensor_cores(self) -> bool:
+        """Whether the methods below run on tensor cores, which have passed their check."""
+        return False
+
+    def half_block(self, n_rows: int, width: int) -> Array:
+        """Zeros in float16, with at least `width` columns."""
+        return self.zeros((n_rows, self.half_width(width)), "float16")
+
+    @staticmethod
+    def half_width(width: int) -> int:
+        return width + -width % _HALF_PADDING
+
+    def store_half(self, A: Array, out: Array, rescaling: Rescaling) -> None:
+        """``out <- rescaling(A)``, in float16. What that cannot hold becomes infinite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            A = (A if rescaling.shift is None else A - rescaling.shift) * rescaling.scale
+            if rescaling.root is not None:
+                A *= rescaling.root[:, None]
+            out[...] = self.cast(A, "float16")
+
+    def half_features(self, Z: Array, nodes: Any, out: Array, rescaling: Rescaling) -> None:
+        """``store_half`` of ``nodes(Z)``, for float32 nodes. Their products may be in TF32."""
+        H = self.empty(out.shape, "float32")
+        self.features(Z, nodes, H)
+        self.store_half(H, out, rescaling)
+
+    def half_syrk(self, A: Array, out: Array) -> None:
+        """``syrk`` from a float16 A into a float32 `out`."""
+        with np.errstate(invalid="ignore"):
+            self.syrk(self.cast(A, "float32"), out)
 
     # Iterative solvers
 

@@ -36,6 +36,7 @@ def test_the_launchers_constants_are_the_kernels():
     for instance, constants in {
         "predict<float, RELU>": names,
         "sweep<float, 8>": ["SWEEP_THREADS"],
+        "half_features<RELU>": ["HALVES"],
     }.items():
         file = sources.INSTANCES[instance]
         checks = [
@@ -88,6 +89,20 @@ def test_no_branch_separates_a_threads_eight_sigmoids(kernel):
     assert runs == {0, 8}
 
 
+@pytest.mark.parametrize("kernel", ["half_features", "half_activate"])
+def test_float16_rows_are_stored_in_16_bytes_from_float32_arithmetic(kernel):
+    for name, used in instances(kernel):
+        # For each row, one wide store, and a narrow one at the matrix's edge.
+        wide = count(r"st\.global\.wb\.v4\.[bu]32", used)
+        assert 4 <= wide == count(r"st\.global", used) / 2, name
+        assert ".f64" not in used.ptx, name
+
+
+def test_products_are_loaded_in_16_bytes():
+    for name, used in instances("half_activate"):
+        assert count(r"ld\.global(\.nc)?\.v4\.[fbu]32", used) == 8, name
+
+
 def test_predict_stores_only_its_result():
     for name, used in instances("predict"):
         assert count(r"st\.global", used) == 1, name
@@ -119,6 +134,7 @@ def test_real_cupy_compiles_the_modules(file):
     code = sources.source(file)
     assert code.isascii()
     program = require_module("cupy.cuda.compiler")._NVRTCProgram(code, name_expressions=names)
-    ptx, lowered = program.compile(("--std=c++17", "-ftz=true", "-arch=compute_90"))
+    options = "--std=c++17", "-ftz=true", "-arch=compute_90", nvrtc.include_option()
+    ptx, lowered = program.compile(options)
     for name in names:
         assert f".entry {lowered[name]}(".encode() in ptx

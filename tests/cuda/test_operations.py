@@ -10,27 +10,8 @@ import scipy.special
 
 from gpuelm.backend.cuda import get_backend
 from gpuelm.hidden.activations import ACTIVATIONS
-from tests.harness.emulator import thread_order
 from tests.harness.standin.array import wrap
-from tests.helpers import node_arrays
-
-ADDITIVE = {
-    "sigmoid": scipy.special.expit,
-    "tanh": np.tanh,
-    "relu": lambda z: np.maximum(z, 0),
-    "sine": np.sin,
-}
-
-
-@pytest.fixture(
-    params=["forward", "reverse", pytest.param("real", marks=pytest.mark.gpu)], name="gpu"
-)
-def _gpu(request, use_cupy):
-    """The backend of GPU 0: emulated in each thread order, and real."""
-    is_real = request.param == "real"
-    use_cupy("real" if is_real else "emulated")
-    with thread_order("forward" if is_real else request.param), get_backend(0).active():
-        yield get_backend(0)
+from tests.helpers import layer, node_arrays
 
 
 @pytest.fixture
@@ -45,18 +26,6 @@ def assert_close(actual, expected, dtype, ulps=64):
     assert actual.shape == expected.shape
     bound = ulps * np.finfo(dtype).eps * np.abs(expected).max(initial=0)
     np.testing.assert_allclose(actual.get(), expected, rtol=0, atol=bound, equal_nan=False)
-
-
-def layer(draw, activation, n_rows, n_features, n_nodes):
-    """Inputs, nodes and their exact outputs."""
-    Z, weights, bias = draw(n_rows, n_features), draw(n_features, n_nodes), draw(n_nodes)
-    if activation == "rbf":
-        bias = (1 + np.abs(bias)) * np.sqrt(n_features)
-        H = np.exp(-scipy.spatial.distance.cdist(Z, weights.T, "sqeuclidean") / bias**2)
-    else:
-        weights /= np.sqrt(n_features)
-        H = ADDITIVE[activation](Z @ weights + bias)
-    return Z, node_arrays(activation, weights, bias), H
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -83,4 +83,7 @@ def test_the_checks_launch_every_instance_and_no_other(emulated):
         for variant in choices:
             for dtype in sources.C_TYPES:
                 selfcheck.compare(emulated.cupy, launchers, operation, dtype, variant)
+    for operation in "half_features", "half_activate":
+        for activation in ACTIVATIONS.values():
+            selfcheck.compare(emulated.cupy, launchers, operation, "float16", activation)
     assert set(emulated.checks.launches) == set(sources.INSTANCES)

@@ -21,6 +21,14 @@ static inline T shuffle(T value, int lane_mask, int site) {
     return value;
 }
 
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+static inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) {
+    return {x, y, z, w};
+}
+static inline void __stwb(uint4* target, uint4 value) { *target = value; }
+
 static inline double exp(double x) { return __builtin_exp(x); }
 static inline double sqrt(double x) { return __builtin_sqrt(x); }
 static inline double tanh(double x) { return __builtin_tanh(x); }

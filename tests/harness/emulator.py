@@ -61,7 +61,7 @@ def thread_order(order):
 @cache
 def _toolchain():
     compiler = subprocess.run(["g++", "-v"], capture_output=True, text=True, check=True).stderr
-    return compiler + "".join((_HERE / name).read_text() for name in ("fibers.h", "cuda_on_cpu.h"))
+    return compiler + "".join(path.read_text() for path in sorted(_HERE.glob("*.h")))
 
 
 def _library(code, flags, mode=ctypes.DEFAULT_MODE):

@@ -8,6 +8,7 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from gpuelm.backend.cuda import sources
 from tests.harness.tools import cached, missing, require_module
@@ -54,6 +55,14 @@ def _nvrtc():
         missing(f"the NVRTC library cannot be loaded ({error})")
 
 
+def include_option():
+    """Where the runtime's wheel has CUDA's headers, which CuPy too puts on the path."""
+    (root,) = require_module("nvidia.cu13").__path__
+    if not Path(root, "include", "cuda_fp16.h").exists():
+        missing("CUDA's headers are not installed")
+    return f"-I{Path(root, 'include')}"
+
+
 def _compile(code, instances, options):
     nvrtc = _nvrtc()[0]
     program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])[1]
@@ -79,7 +88,7 @@ def _compile(code, instances, options):
 def resources(code, instances, architecture):
     """Compile with the options that CuPy uses. Return each instance's `Resources` by name."""
     options = [f"-arch={architecture}", "--std=c++17", "-ftz=true", "--ptxas-options=-v"]
-    options.append("--device-as-default-execution-space")
+    options += ["--device-as-default-execution-space", include_option()]
     if _nvrtc()[1] >= (12, 9):  # with a driver, a hit in NVRTC's own cache gives no report
         options.append("--no-cache")
     path = cached(

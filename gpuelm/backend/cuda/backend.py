@@ -4,15 +4,26 @@ The portable version runs on the same GPU, through cuBLAS. It takes the shapes t
 not pay on, empty arrays, layouts that a kernel cannot update, and kernels that fail their check.
 """
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpuelm.backend.cuda.card import rates_of
 from gpuelm.backend.cuda.dense import DenseBackend
+from gpuelm.backend.cuda.gemm import Gemm
 from gpuelm.backend.cuda.launchers import Launchers, sweep_columns
-from gpuelm.backend.cuda.layout import MAX_GRID_YZ, MAX_NODES, MAX_OUTPUTS, is_writable_as
+from gpuelm.backend.cuda.layout import (
+    MAX_GRID_YZ,
+    MAX_NODES,
+    MAX_OUTPUTS,
+    is_writable_as,
+    takes_halves,
+)
 from gpuelm.backend.cuda.selfcheck import Verdicts
-from gpuelm.backend.portable import Array, Rates
+from gpuelm.backend.nodes import Rescaling
+from gpuelm.backend.portable import Array
 
 #: The widest input of the fused maps. Beyond it the product outweighs a second pass over H.
 NARROW = 64
@@ -25,16 +36,13 @@ class CudaBackend(DenseBackend):
 
     block_bytes = 1 << 28
     sync_interval = 8
-    # Not measured. They are for a card of 50 TFLOP/s and 2.5 TB/s with launches of 10 µs, where an
-    # entry is written and read once, the reduction to tridiagonal form reads the matrix for each
-    # column, a step is 40 launches, and the host hashes a row in 20 ns.
-    rates = Rates(20, 2, 100, 80, 0.9, eigh=40, eigh_column=5e8, step=2e10, sketched_row=1e6)
     memory_share = 0.8
     cache_bytes = 64 * 10**9
 
     def __init__(self, cupy: Any, index: int) -> None:
         super().__init__(cupy, index)
-        self._kernels = Launchers(cupy, index)
+        self.rates = rates_of(cupy.cuda.runtime.getDeviceProperties(index))
+        self._kernels, self._gemm = Launchers(cupy, index), Gemm(cupy, index)
         self._passes = Verdicts(cupy, self._kernels).passes
 
     def activate(self, products: Array, nodes: Any, squares: Array | None = None) -> Array:
@@ -70,6 +78,32 @@ class CudaBackend(DenseBackend):
         if fits and self._passes("predict", dtype, nodes.activation):
             return self._kernels.predict(Z, nodes, coef)
         return super().predict(Z, nodes, coef)
+
+    def has_tensor_cores(self) -> bool:
+        return math.isfinite(self.rates.half) and self._passes("gemmEx", "float16")
+
+    def half_features(self, Z: Array, nodes: Any, out: Array, rescaling: Rescaling) -> None:
+        fits, activation = takes_halves(out) and nodes.size <= MAX_NODES, nodes.activation
+        if fits and Z.shape[1] <= NARROW and self._passes("half_features", "float16", activation):
+            self._kernels.half_features(Z, nodes, out, rescaling)
+        elif (
+            fits
+            and Z.shape[1] > NARROW
+            and self._passes("gemmEx", "float32")
+            and self._passes("half_activate", "float16", activation)
+        ):
+            Z, W = (self._cupy.ascontiguousarray(M, dtype="float32") for M in (Z, nodes.matrix))
+            squares = (Z * Z).sum(axis=1) if activation.is_radial else None
+            multiply = partial(self._gemm.multiply, Z, W)
+            self._kernels.half_activate(multiply, nodes, squares, out, rescaling)
+        else:
+            super().half_features(Z, nodes, out, rescaling)
+
+    def half_syrk(self, A: Array, out: Array) -> None:
+        if self.has_tensor_cores():
+            self._gemm.half_syrk(A, out)
+        else:
+            super().half_syrk(A, out)
 
     def sketch(self, S: Array, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
         if A.size == 0:

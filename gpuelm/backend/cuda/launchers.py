@@ -4,13 +4,22 @@ An array that is only read may have any layout and dtype, and is copied if the k
 it. One that is updated in place must pass ``is_writable_as``. A wrong shape or device is an error.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuelm.backend.cuda import sources
-from gpuelm.backend.cuda.layout import has_dense_rows, is_writable_as, pack_size, stride
-from gpuelm.backend.nodes import NodeArrays
+from gpuelm.backend.cuda.layout import (
+    HALVES,
+    has_dense_rows,
+    is_writable_as,
+    lead,
+    pack_size,
+    stride,
+    takes_halves,
+)
+from gpuelm.backend.nodes import NodeArrays, Rescaling
 from gpuelm.backend.portable import Array
 
 # These mirror the constants of the same names in the sources.
@@ -110,14 +119,20 @@ class Launchers:
             *(n_rows, np.int32(n_features), n_nodes),
         )
 
+    def _norms(self, nodes: NodeArrays, squares: Array, n_rows: int, dtype: Any) -> list[Array]:
+        """The squared norms of the rows and of the centres, which only radial nodes have."""
+        if not nodes.activation.is_radial:
+            return [None, None]
+        if squares is None:
+            raise ValueError("Radial nodes need the squared norms of the rows.")
+        of_nodes = self._dense(nodes.squares, (nodes.size,), dtype)
+        return [self._dense(squares, (n_rows,), dtype), of_nodes]
+
     def activate(
         self, products: Array, nodes: NodeArrays, squares: Array, out: Array, shift: Array
     ) -> None:
         """``out <- outputs - shift``. Where `products` is None, `out` holds them."""
         n_rows, n_nodes, dtype = out.shape[0], nodes.size, out.dtype
-        if nodes.activation.is_radial and squares is None:
-            raise ValueError("Radial nodes need the squared norms of the rows.")
-        node_squares = nodes.squares if nodes.activation.is_radial else None
         self._launch(
             self._instance("activate", dtype, nodes.activation.name.upper()),
             self._tiles(_groups(n_rows, THREAD_ROWS), _groups(n_nodes, THREADS)),
@@ -125,10 +140,48 @@ class Launchers:
             self._dense(products, (n_rows, n_nodes), dtype),
             self._dense(nodes.vector, (n_nodes,), dtype),
             self._dense(shift, (n_nodes,), dtype),
-            self._dense(squares, (n_rows,), dtype),
-            self._dense(node_squares, (n_nodes,), dtype),
+            *self._norms(nodes, squares, n_rows, dtype),
             *(n_rows, n_nodes),
         )
+
+    def _to_half(
+        self, kernel: str, nodes: NodeArrays, out: Array, rescaling: Rescaling, *inputs: Any
+    ) -> None:
+        n_rows, n_nodes = out.shape[0], nodes.size
+        self._expect(out, (n_rows, n_nodes))
+        if not takes_halves(out):
+            raise ValueError(f"A kernel needs float16 rows a multiple of {HALVES} entries apart.")
+        per_node = nodes.vector, rescaling.shift, rescaling.scale
+        self._launch(
+            f"{kernel}<{nodes.activation.name.upper()}>",
+            self._tiles(_groups(n_rows, TILE_ROWS), _groups(lead(out) + n_nodes, THREADS)),
+            *(out, stride(out)),
+            *(self._dense(vector, (n_nodes,), np.float32) for vector in per_node),
+            self._dense(rescaling.root, (n_rows,), np.float32),
+            *(n_rows, n_nodes, np.int32(lead(out)), *inputs),
+        )
+
+    def half_features(self, Z: Array, nodes: NodeArrays, out: Array, rescaling: Rescaling) -> None:
+        n_features = Z.shape[1]
+        Z = self._dense(Z, (out.shape[0], n_features), np.float32)
+        W = self._dense(nodes.matrix, (n_features, nodes.size), np.float32)
+        self._to_half("half_features", nodes, out, rescaling, Z, W, np.int32(n_features))
+
+    def half_activate(
+        self,
+        multiply: Callable[[Array], None],
+        nodes: NodeArrays,
+        squares: Array | None,
+        out: Array,
+        rescaling: Rescaling,
+    ) -> None:
+        """``multiply(products)`` is to fill a range of columns, which is aligned as `out` is."""
+        (n_rows, n_nodes), first = out.shape, lead(out)
+        width = HALVES * _groups(first + n_nodes, HALVES)
+        products = self._cupy.empty((n_rows, width), np.float32)
+        multiply(products[:, first : first + n_nodes])
+        norms = self._norms(nodes, squares, n_rows, np.float32)
+        self._to_half("half_activate", nodes, out, rescaling, products, width, *norms)
 
     def predict(self, Z: Array, nodes: NodeArrays, coef: Array) -> Array:
         (n_rows, n_features), n_nodes, dtype = Z.shape, nodes.size, Z.dtype

@@ -5,6 +5,7 @@ from gpuelm.backend.portable import Array
 MAX_GRID_YZ = 65_535
 MAX_NODES = 64 * MAX_GRID_YZ  # the narrowest tile has 64
 MAX_OUTPUTS = 4  # of predict.cu
+HALVES = 8  # float16 entries in a store of half.cu
 
 
 def has_dense_rows(array: Array) -> bool:
@@ -35,3 +36,14 @@ def is_writable_as(dtype: str, *arrays: Array) -> bool:
     return dtype in ("float32", "float64") and all(
         array.dtype == dtype and array.size > 0 and has_dense_rows(array) for array in arrays
     )
+
+
+def takes_halves(array: Array) -> bool:
+    """Can half.cu write to this matrix? All its rows must be aligned alike."""
+    is_plain = array.dtype == "float16" and array.size > 0 and has_dense_rows(array)
+    return bool(is_plain and stride(array) % HALVES == 0)
+
+
+def lead(array: Array) -> int:
+    """How many entries past a multiple of 16 bytes the array starts."""
+    return int(array.data.ptr % 16 // array.itemsize)

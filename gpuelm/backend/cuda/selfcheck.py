@@ -1,4 +1,4 @@
-"""The check of a kernel against the portable version, before its first use in a process."""
+"""The check of a kernel or a raw cuBLAS call, before its first use in a process."""
 
 import threading
 import warnings
@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from gpuelm.backend.cuda.gemm import Gemm
 from gpuelm.backend.cuda.launchers import SPAN, SWEEP_THREADS, Launchers
 from gpuelm.backend.cuda.probe import summary
 from gpuelm.backend.errors import DeviceFallbackWarning, cuda_is_required
-from gpuelm.backend.nodes import NodeArrays
+from gpuelm.backend.nodes import NodeArrays, Rescaling
 from gpuelm.backend.portable import Backend
 
 # Far above rounding error on these inputs, and far below the effect of a wrong index.
-_TOLERANCE = {"float32": 1e-3, "float64": 1e-10}
+_TOLERANCE = {"float16": 3e-3, "float32": 1e-3, "float64": 1e-10}
 
 
 class KernelError(RuntimeError):
@@ -71,14 +72,62 @@ def _exercise(
     return written
 
 
+def _exercise_half(
+    target: Any, put: Callable[[np.ndarray], Any], operation: str, _: str, variant: Any
+) -> list[Any]:
+    """The same for the kernels that write float16, to columns that are not aligned."""
+    rng = np.random.default_rng(0)
+
+    def draw(*shape: int, low: float = -1.0, high: float = 1.0) -> Any:
+        return put(rng.uniform(low, high, shape).astype(np.float32))
+
+    Z, nodes = draw(67, 19), NodeArrays(variant, draw(19, 263), draw(263, low=2, high=3))
+    out, rescaling = put(np.ones((67, 272), np.float16)), Rescaling(draw(263), draw(263), draw(67))
+    if operation == "half_activate" and isinstance(target, Launchers):
+
+        def multiply(products: Any) -> None:
+            products[...] = Z @ nodes.matrix
+
+        target.half_activate(multiply, nodes, (Z * Z).sum(axis=1), out[:, 3:266], rescaling)
+    else:
+        target.half_features(Z, nodes, out[:, 3:266], rescaling)
+    return [out]
+
+
+def _check_gemm(cupy: Any, gemm: Gemm, dtype: str) -> None:
+    """The entries are small integers, so their products and sums are exact in every format.
+
+    The Gram matrix's are too large for float16, which shows a sum that is not in float32.
+    """
+    rng = np.random.default_rng(0)
+    A, B = (rng.integers(-99, 100, shape).astype(np.float64) for shape in ((77, 192), (192, 45)))
+    if dtype == "float16":
+        out = cupy.ones((192, 192), np.float32)
+        gemm.half_syrk(cupy.asarray(A.astype(dtype)), out, run=48, panel=128)
+        actual, expected = np.tril(out.get()), np.tril(1 + A.T @ A)
+    else:
+        out = cupy.ones((77, 56), np.float32)
+        gemm.multiply(cupy.asarray(A.astype(dtype)), cupy.asarray(B.astype(dtype)), out[:, 3:48])
+        actual, expected = out.get(), np.pad(A @ B, ((0, 0), (3, 8)), constant_values=1)
+    _require_close(actual, expected, 1e-6)
+
+
+def _require_close(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> None:
+    error = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    if not error <= tolerance:
+        raise KernelError(f"it differs from the portable version by {error:.1e}")
+
+
 def compare(cupy: Any, launchers: Launchers, operation: str, dtype: str, variant: Any) -> None:
     """Raise unless the kernels of an operation agree with the portable version on the host."""
-    expected = _exercise(Backend(np, "cpu"), np.asarray, operation, dtype, variant)
-    actual = _exercise(launchers, cupy.asarray, operation, dtype, variant)
+    if operation == "gemmEx":
+        _check_gemm(cupy, Gemm(cupy, launchers.index), dtype)
+        return
+    exercise = _exercise_half if dtype == "float16" else _exercise
+    expected = exercise(Backend(np, "cpu"), np.asarray, operation, dtype, variant)
+    actual = exercise(launchers, cupy.asarray, operation, dtype, variant)
     for ours, theirs in zip(actual, expected, strict=True):
-        error = np.abs(ours.get() - theirs).max() / np.abs(theirs).max()
-        if not error <= _TOLERANCE[dtype]:
-            raise KernelError(f"it differs from the portable version by {error:.1e}")
+        _require_close(ours.get(), theirs, _TOLERANCE[dtype])
 
 
 class Verdicts:
@@ -112,5 +161,6 @@ class Verdicts:
             raise
         except Exception as error:
             which = dtype if variant is None else f"{dtype}, {getattr(variant, 'name', variant)}"
-            return f"The CUDA kernel for {operation} ({which}) failed its check: {summary(error)}."
+            what = "The cuBLAS call" if operation == "gemmEx" else "The CUDA kernel for"
+            return f"{what} {operation} ({which}) failed its check: {summary(error)}."
         return None

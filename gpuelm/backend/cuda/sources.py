@@ -10,10 +10,13 @@ SWEEP_COLUMNS = (8, 16)
 _ACTIVATIONS = ("SIGMOID", "RBF", "TANH", "RELU", "SINE")  # the enum of nodes.cuh
 _PLAIN = [f"<{c}>" for c in C_TYPES.values()]
 _BY_ACTIVATION = [f"<{c}, {name}>" for c in C_TYPES.values() for name in _ACTIVATIONS]
+_HALF = [f"<{name}>" for name in _ACTIVATIONS]
 _BY_PACK = ["<float, 1>", "<float, 4>", "<double, 1>", "<double, 2>"]
 _KERNELS = {
     "features": ("features.cu", _BY_ACTIVATION),
     "activate": ("features.cu", _BY_ACTIVATION),
+    "half_features": ("half.cu", _HALF),
+    "half_activate": ("half.cu", _HALF),
     "predict": ("predict.cu", _BY_ACTIVATION),
     "sweep": ("lanczos.cu", [f"<{c}, {n}>" for c in C_TYPES.values() for n in SWEEP_COLUMNS]),
     "next_direction": ("lanczos.cu", [""]),

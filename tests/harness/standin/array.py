@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.harness.standin.counters import tally
+from tests.harness.standin.gemm import register
 from tests.harness.standin.runtime import Device, getDevice
 
 _DLPACK_CUDA = 2
@@ -74,6 +75,7 @@ class ndarray:
 
     @property
     def data(self):
+        register(self._array, self._device)
         return SimpleNamespace(ptr=self._array.ctypes.data)
 
     @property

@@ -11,6 +11,7 @@ class Counters:
     """Totals over all threads and devices since ``reset()``.
 
     launches: a Counter of our kernels by instance, such as ``"features<float, RBF>"``.
+    gemm_calls, gemm_flops: Counters of ``gemmEx`` by its inputs: "float16", "TF32" or "float32".
     syncs: how often the host waited for the compute stream.
     copy_waits: how often it waited for a side stream only.
     bytes_up, bytes_down: bytes moved to and from the device.
@@ -22,7 +23,7 @@ class Counters:
         self.reset()
 
     def reset(self):
-        self.launches = Counter()
+        self.launches, self.gemm_calls, self.gemm_flops = Counter(), Counter(), Counter()
         self.syncs = self.copy_waits = self.bytes_up = self.bytes_down = 0
         if self.checks:
             self.checks.reset()

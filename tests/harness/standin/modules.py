@@ -5,7 +5,7 @@ from importlib.util import module_from_spec
 
 import numpy as np
 
-from tests.harness.standin import array, functions, libraries, runtime
+from tests.harness.standin import array, functions, gemm, libraries, runtime
 
 MODULES = {}
 
@@ -46,7 +46,14 @@ _module(
 )
 _module("cupy.fft")  # array_api_compat imports it
 _module("cupy.cublas", _take(libraries, "gemm syrk"))
-_module("cupy.cuda", _take(runtime, "Device Event MemoryPool Stream get_current_stream"))
+_module(
+    "cupy.cuda",
+    _take(runtime, "Device Event MemoryPool Stream get_current_stream"),
+    _take(gemm, "get_cublas_handle"),
+)
+# In CuPy this is an attribute that cannot be imported.
+MODULES["cupy.cuda"].cublas = module_from_spec(ModuleSpec("cublas", None))
+MODULES["cupy.cuda"].cublas.gemmEx = gemm.gemmEx
 _module("cupy.cuda.device", _take(runtime, "Device"))
 _module(
     "cupy.cuda.runtime",

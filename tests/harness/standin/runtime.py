@@ -16,6 +16,23 @@ MEMORY = 8 * 10**9
 MULTIPROCESSORS = 2
 
 
+def card(name, version, processors, megahertz, memory_megahertz, bus_bits, float64):
+    return {
+        "name": name.encode(),
+        "major": version[0],
+        "minor": version[1],
+        "multiProcessorCount": processors,
+        "clockRate": 1000 * megahertz,
+        "memoryClockRate": 1000 * memory_megahertz,
+        "memoryBusWidth": bus_bits,
+        "singleToDoublePrecisionPerfRatio": float64,
+    }
+
+
+#: Its clock makes up for its few multiprocessors, so that the planner sees an H100.
+CARD = card("Emulated GPU", (9, 0), MULTIPROCESSORS, 1980 * 132 // MULTIPROCESSORS, 2619, 5120, 2)
+
+
 class _Thread(threading.local):
     def __init__(self):
         self.devices = [0]
@@ -39,7 +56,7 @@ def getDeviceCount():
 
 
 def getDeviceProperties(device):
-    return {"name": b"Emulated GPU", "major": 9, "minor": 0}
+    return dict(CARD)
 
 
 def driverGetVersion():
