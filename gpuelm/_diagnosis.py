@@ -1,5 +1,6 @@
 """A report of the devices, and a test of each against float64 NumPy."""
 
+import math
 import platform
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, c
 from gpuelm.backend.memory import format_bytes
 
 _TOLERANCES = {"float32": 2e-3, "float64": 1e-8}
+_HALF_TOLERANCE = 2e-2
 _ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
 _SOLVERS: Any = {"svd": {"rank": None}, "lanczos": {"rank": None}, "sketch": {"tol": 1e-20}}
 _ALPHA = 0.5
@@ -28,14 +30,18 @@ _ALPHA = 0.5
 def _error(estimator: Any, H: np.ndarray | None, X: np.ndarray, y: np.ndarray) -> float:
     """How far predictions are from ridge regression on H, or else on the model's own features."""
     model = estimator.fit(X, y)
+    if getattr(model, "tensor_cores", None) is True and not model.tensor_cores_:
+        raise RuntimeError("the answer of the tensor cores was discarded")
     H = model.hidden_layer_.set_params(device="cpu").transform(X) if H is None else H
     H = H - H.mean(axis=0)
     coef = np.linalg.solve(H.T @ H + _ALPHA * np.eye(H.shape[1]), H.T @ y)
     return float(np.abs(model.predict(X) - H @ coef - y.mean()).max() / y.std())
 
 
-def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]]:
-    rng = np.random.default_rng(0)
+def _trials(device: str, kind: str) -> Iterator[tuple[str, Callable[[], float]]]:
+    """`kind` is a dtype, or "tensor cores"."""
+    rng, is_half = np.random.default_rng(0), kind == "tensor cores"
+    dtype = "float32" if is_half else kind
     common: dict[str, Any] = {"alpha": _ALPHA, "dtype": dtype, "device": device, "scaling": None}
     common["direct_links"] = False
     for n_features in 5, 150:  # narrow and wide inputs take different kernels
@@ -47,7 +53,10 @@ def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]
         layers["rbf"] = {"centers": X[:37], "widths": 2.0}, np.exp(-(cdist(X, X[:37]) ** 2) / 4)
         for activation, (init, H) in layers.items():
             model = gpuelm.ELMRegressor(activation=activation, init=init, solver="direct", **common)
+            model.set_params(tensor_cores=is_half)
             yield f"{activation} nodes, {n_features} inputs", partial(_error, model, H, X, y)
+    if is_half:
+        return
     init, H = layers["sigmoid"]
     for solver, options in _SOLVERS.items():
         model = gpuelm.ELMRegressor(init=init, solver=solver, **options, **common)
@@ -56,11 +65,11 @@ def _trials(device: str, dtype: str) -> Iterator[tuple[str, Callable[[], float]]
     yield "growth", partial(_error, growing, None, X, y)
 
 
-def _test_device(device: str) -> bool:
+def _test_device(device: str, tolerances: dict[str, float]) -> bool:
     passed = True
-    for dtype, tolerance in _TOLERANCES.items():
+    for kind, tolerance in tolerances.items():
         errors = []
-        for name, trial in _trials(device, dtype):
+        for name, trial in _trials(device, kind):
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("error", DeviceFallbackWarning)
@@ -70,9 +79,9 @@ def _test_device(device: str) -> bool:
                 problem = f"{type(error).__name__}: {error}"
             if problem:
                 passed = False
-                print(f"  {dtype}, {name}: FAILED, {problem}")
+                print(f"  {kind}, {name}: FAILED, {problem}")
         largest = max(errors, default=np.nan)
-        print(f"  {dtype}: {len(errors)} fits, largest error {largest:.1e} (limit {tolerance:.0e})")
+        print(f"  {kind}: {len(errors)} fits, largest error {largest:.1e} (limit {tolerance:.0e})")
     print(f"  {device} {'passed' if passed else 'FAILED'}")
     return passed
 
@@ -86,11 +95,15 @@ def run_check() -> int:
     libraries = {info["internal_api"] for info in threadpool_info() if info["user_api"] == "blas"}
     blas, free = ", ".join(sorted(libraries)) or "unknown", format_bytes(CPU.available_memory())
     print(f"cpu: {platform.machine()}, {CPU.workers()} thread(s), {free} free, BLAS {blas}")
-    passed = _test_device("cpu")
+    passed = _test_device("cpu", _TOLERANCES)
     try:
         for index in range(cuda.device_count()):
             print(f"cuda:{index}: {cuda.describe(index)}")
-            passed &= _test_device(f"cuda:{index}")
+            tolerances = _TOLERANCES | {"tensor cores": _HALF_TOLERANCE}
+            if math.isinf(cuda.get_backend(index).rates.half):
+                print("  tensor cores: this card has none")
+                tolerances = _TOLERANCES
+            passed &= _test_device(f"cuda:{index}", tolerances)
     except CudaUnavailableError as error:
         print(f"cuda: not usable. {error}")
         passed &= not cuda_is_required()

@@ -19,6 +19,7 @@ class _ELM(Predictor):
     rank_: int | None = fitted("model.rank")
     n_iter_: int = fitted("model.n_iter")
     selection_curve_: dict[str, np.ndarray] | None = fitted("model.curve")
+    tensor_cores_: bool = fitted("model.tensor_cores")
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class _ELM(Predictor):
         forgetting: float = 1.0,
         dtype: str = "auto",
         device: str = "auto",
+        tensor_cores: str | bool = "auto",
         memory_limit: str | float = "auto",
         verbose: str | bool = "auto",
         random_state: Any = None,
@@ -93,6 +95,9 @@ class ELMRegressor(Regressor, _ELM):
     dtype : {"auto", "float32", "float64"}
         The precision of H. "auto" is float32 where that pays and costs no accuracy.
     device : "auto", "cpu", "cuda" or like "cuda:1"
+    tensor_cores : "auto" or bool
+        Whether a GPU may make the Gram matrix from float16. The answer is checked in float32, and
+        made again without them if it falls short. "auto" tries where that should be faster.
     memory_limit : "auto", bytes, or text such as "2GB"
         Working memory beyond the inputs, for each device or worker.
     verbose : "auto" or bool
@@ -105,11 +110,13 @@ class ELMRegressor(Regressor, _ELM):
     coef_, intercept_ : ndarray
         ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``.
     alpha_, rank_, n_iter_
-        The ridge, the rank (None for "direct" and "sketch"), and the iterative solvers' passes.
+        The ridge, the rank (None for "direct" and "sketch"), and the solver's passes over H.
     selection_curve_ : dict or None
         The values tried, under "alpha" or "rank", and their mean squared "error".
     init_, gain_, direct_links_, solver_, dtype_, device_
         What each "auto" became.
+    tensor_cores_ : bool
+        Whether tensor cores made the answer.
 
     Examples
     --------
@@ -166,6 +173,7 @@ class ELMClassifier(Classifier, _ELM):
         forgetting: float = 1.0,
         dtype: str = "auto",
         device: str = "auto",
+        tensor_cores: str | bool = "auto",
         memory_limit: str | float = "auto",
         verbose: str | bool = "auto",
         random_state: Any = None,

@@ -19,7 +19,7 @@ import numpy as np
 from gpuelm.backend.memory import available_host_memory, format_bytes
 
 MAGIC = b"\x89GPUELM\n"
-FORMAT = 1
+FORMAT = 2
 MOST_HEADER_BYTES = 64 << 20
 
 # The magic, the format, and the bytes of the header and of the arrays. Their CRC-32 follows.
@@ -87,9 +87,9 @@ def pack(document: Any) -> Callable[[BinaryIO], None]:
     return write
 
 
-def unpack(file: BinaryIO) -> Any:
-    """Return the document in a file. No array is allocated until every size has been checked."""
-    header_bytes, array_bytes = _read_prelude(file)
+def unpack(file: BinaryIO) -> tuple[Any, int]:
+    """A file's document and format. No array is allocated until every size has been checked."""
+    version, header_bytes, array_bytes = _read_prelude(file)
     _verify(file, _PRELUDE_BYTES + header_bytes + array_bytes)
     file.seek(_PRELUDE_BYTES)
     header, size = file.read(header_bytes), 0
@@ -103,7 +103,7 @@ def unpack(file: BinaryIO) -> Any:
         raise ModelFileError(
             f"its header declares {size:,} bytes of arrays, but it holds {array_bytes:,}"
         )
-    return _parse(header, lambda entry: _read_array(file, entry))
+    return _parse(header, lambda entry: _read_array(file, entry)), version
 
 
 def _check_header_size(size: int) -> None:
@@ -113,7 +113,7 @@ def _check_header_size(size: int) -> None:
         )
 
 
-def _read_prelude(file: BinaryIO) -> tuple[int, int]:
+def _read_prelude(file: BinaryIO) -> tuple[int, int, int]:
     prelude, size = file.read(_PRELUDE_BYTES), os.fstat(file.fileno()).st_size
     if not prelude:
         raise ModelFileError("it is empty")
@@ -144,7 +144,7 @@ def _read_prelude(file: BinaryIO) -> tuple[int, int]:
             f"its arrays take {format_bytes(array_bytes)}, which passes the limit of the free "
             f"memory, {format_bytes(free)}"
         )
-    return header_bytes, array_bytes
+    return version, header_bytes, array_bytes
 
 
 def _verify(file: BinaryIO, size: int) -> None:

@@ -1,4 +1,4 @@
-"""A whole estimator as a document of format 1, and back."""
+"""A whole estimator as a document of today's format, and back."""
 
 from collections.abc import Sequence
 from typing import Any

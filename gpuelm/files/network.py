@@ -63,7 +63,7 @@ def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
 
 
 def write_layer(layer: Layer) -> Document:
-    """Format 1 has one chain of stages: a scaler, and the clipping that its kind implies."""
+    """The format has one chain of stages: a scaler, and the clipping that its kind implies."""
     scaler = layer.scaler
     return {
         "scaling": {"kind": scaler.kind, "center": scaler.center, "scale": scaler.scale},
@@ -135,11 +135,12 @@ def write_solution(model: Model) -> Document:
         "rank": None if model.rank is None else int(model.rank),
         "n_iter": int(model.n_iter),
         "curve": write_curve(model.curve),
+        "tensor_cores": model.tensor_cores,
     }
 
 
 def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
-    solution = root.child("solution", "coef intercept solver alpha rank n_iter curve")
+    solution = root.child("solution", "coef intercept solver alpha rank n_iter curve tensor_cores")
     return Model(
         layer,
         solution.array("coef", n_outputs, layer.n_columns),
@@ -150,6 +151,7 @@ def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str
         solution.integer("rank") if solution.has("rank") else None,
         solution.integer("n_iter"),
         read_curve(solution),
+        solution.choice("tensor_cores", (False, True)),
     )
 
 

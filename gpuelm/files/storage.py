@@ -8,6 +8,7 @@ from typing import Any
 from gpuelm.files.atomic import replace_file
 from gpuelm.files.container import ModelFileError, pack, unpack
 from gpuelm.files.document import read_estimator, write_estimator
+from gpuelm.files.migrations import migrated
 
 
 def _name(path: Any) -> str:
@@ -36,6 +37,6 @@ def load(path: str | os.PathLike[str], classes: Sequence[Any], device: str) -> A
         if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):  # opening a pipe could block
             raise ModelFileError("it is not a regular file")
         with open(name, "rb") as file:
-            return read_estimator(unpack(file), classes, device)
+            return read_estimator(migrated(*unpack(file)), classes, device)
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {name!r}: {error}.") from None

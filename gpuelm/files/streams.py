@@ -32,6 +32,7 @@ _BATCH_FIELDS = "X y weight decay"
 _COLUMNS = "minimum", "maximum", "mean", "std"
 # The parameters that a stream's results do not depend on.
 _IDLE = {"solver": "direct", "rank": "auto", "tol": None, "max_iter": None, "resumable": True}
+_IDLE["tensor_cores"] = False
 
 
 def write_stream(stream: Stream) -> Document:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache
-from gpuelm.backend import CPU, Array, Backend
+from gpuelm.backend import CPU, Array, Backend, Rescaling
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.stages import Chain, Stage
@@ -131,6 +131,15 @@ class FeatureMap:
         if links is not None:
             links = links if shift is None else links - shift[self._n_nodes :]
             out[:, self._n_nodes : self._n_nodes + Z.shape[1]] = backend.cast(links, self.dtype)
+
+    def fill_half(self, X: Array, out: Array, rescaling: Rescaling) -> None:
+        """Write ``rescaling(H)`` to the first columns of `out`, in float16, for a dense X."""
+        Z, links = self._inputs(X)
+        for columns, nodes in zip(self._columns, self._nodes, strict=True):
+            self.backend.half_features(Z, nodes, out[:, columns], rescaling.columns(columns))
+        if links is not None:
+            columns = slice(self._n_nodes, self._n_nodes + links.shape[1])
+            self.backend.store_half(links, out[:, columns], rescaling.columns(columns))
 
     def transform(self, X: Any) -> Array:
         out = self.backend.empty((X.shape[0], self._layer.n_columns), self.dtype)

@@ -7,14 +7,13 @@ from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
-from gpuelm.linalg.selection import by_ridge, pick
-from gpuelm.linalg.spectrum import Spectrum, outputs_by_leverage
+from gpuelm.linalg.selection import by_ridge, held_out, pick
+from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
+from gpuelm.linalg.trials import Trial, Trials
+from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options, Shape
-
-# A float32 factor is good enough where the ridge is this many times the rounding floor.
-_SAFE_IN_FLOAT32 = 100
 
 
 def solve_direct(problem: Problem, options: Options) -> Solution:
@@ -26,22 +25,54 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
     if options.alpha is None:
         return choose_ridge(problem, gram)
     ridge = RidgeFit(problem.backend, gram, problem.shape, options.alpha)
-    outputs = ridge.held_out(problem.validation_rows(calibration_rows(problem.shape.n_rows)))
+    rows = problem.validation_rows(calibration_rows(problem.shape.n_rows))
+    outputs = held_out(rows, *ridge.left_out(rows))
     return Solution(ridge.coef, outputs, options.alpha, coarse=ridge.is_coarse(outputs))
 
 
 def choose_ridge(problem: Problem, gram: Array) -> Solution:
     """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error."""
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
-    diagonal_of(backend, gram)  # refuses an overflow
+    diagonal = diagonal_of(backend, gram)  # refuses an overflow
+    if prefers_factors(problem.shape, backend):
+        return _choose_by_factors(problem, gram, diagonal, rows)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)
     errors, leverage = spectrum.leave_one_out(rows, filter_factors)
     best = errors.best()
     coef = spectrum.coef(backend.take(filter_factors, best))
-    outputs = outputs_by_leverage(rows, coef, pick(xp, leverage, best)[:, None])
+    outputs = held_out(rows, *left_out_by_leverage(rows, coef, pick(xp, leverage, best)[:, None]))
     coef, alphas, curve, best = backend.fetch(coef, alphas, errors.curve, best)
     return by_ridge(coef, outputs, alphas, curve, int(best[0]))
+
+
+def _choose_by_factors(
+    problem: Problem, gram: Array, diagonal: np.ndarray, rows: ValidationRows
+) -> Solution:
+    shape, trials = problem.shape, Trials(rows, diagonal[: problem.shape.n_columns])
+    floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns]
+
+    def attempt(alpha: float) -> Trial | None:
+        ridge = RidgeFit(problem.backend, gram, shape, alpha)
+        return None if ridge.was_raised else trials.add(alpha, ridge.coef, *ridge.left_out(rows))
+
+    # In float64, a ridge closer to the floor would take an eigendecomposition after all.
+    trials.search(attempt, float(np.median(floor)) * (1 if shape.dtype == "float32" else 5))
+    return trials.choose(attempt, np.asarray)
+
+
+def left_out_by_factor(rows: ValidationRows, factor: Factor, coef: Array) -> tuple[Array, Array]:
+    """The rows' targets and exact leave-one-out residuals, from the factor of the whole fit."""
+    backend, shape = factor.backend, rows.problem.shape
+    factor = Factor(backend, backend.cast(factor.lower, shape.dtype), factor.ridge)
+
+    def measure(block: Array) -> Array:
+        Z = factor.half_solve(block[:, : shape.n_unknowns])
+        Z *= Z
+        return backend.xp.sum(Z, axis=1, keepdims=True)
+
+    spare = rows.problem.budget.less(2 * square_bytes(shape))  # the matrix and its factor
+    return left_out_by_leverage(rows, coef, rows.problem.map_blocks(measure, spare))
 
 
 class RidgeFit:
@@ -49,6 +80,7 @@ class RidgeFit:
 
     Where the ridge is below the rounding floor, float64 drops the directions that rounding has
     drowned, which gives the minimum-norm solution at 0. float32 raises the ridge to the floor.
+    `was_raised` says that a factor needed more than that.
     """
 
     def __init__(self, backend: Backend, gram: Array, shape: Shape, alpha: float) -> None:
@@ -58,6 +90,7 @@ class RidgeFit:
         self._floor = rounding_floor(self._diagonal[:p], shape.dtype, self._diagonal[n])
         typical_floor = np.median(self._floor[:n])
         self._factor: Factor | None = None
+        self.was_raised = False
         if shape.dtype == "float64" and alpha <= 4 * typical_floor:
             self._spectrum = Spectrum.of(backend, gram, shape)
             values = backend.to_host(self._spectrum.values)
@@ -66,27 +99,21 @@ class RidgeFit:
             self._coef = self._spectrum.coef(self._filter_factors)
         else:
             penalty = np.where(np.arange(p) < n, alpha, 0.0)
-            dtype = shape.dtype if alpha > _SAFE_IN_FLOAT32 * typical_floor else "float64"
+            dtype = shape.dtype if alpha > SAFE_IN_FLOAT32 * typical_floor else "float64"
             self._factor = Factor.of(backend, gram[:p, :p], penalty, self._floor, dtype)
+            self.was_raised = bool(
+                (self._factor.ridge > np.maximum(penalty, self._floor))[:n].any()
+            )
             self._floor = np.where(self._factor.ridge > penalty, self._factor.ridge, self._floor)
             self._coef = self._factor.solve(gram[n + 1 :, :p])
         self.coef = backend.to_host(self._coef)
 
-    def held_out(self, rows: ValidationRows) -> HeldOut:
-        """The exact leave-one-out outputs of the rows."""
-        if self._factor is None:
-            leverage = self._spectrum.leave_one_out(rows, self._filter_factors)[1]
-            return outputs_by_leverage(rows, self._coef, leverage)
-        backend, shape = self._factor.backend, self._shape
-        factor = Factor(backend, backend.cast(self._factor.lower, shape.dtype), self._factor.ridge)
-
-        def measure(block: Array) -> Array:
-            Z = factor.half_solve(block[:, : shape.n_unknowns])
-            Z *= Z
-            return backend.xp.sum(Z, axis=1, keepdims=True)
-
-        spare = rows.problem.budget.less(2 * square_bytes(shape))  # the matrix and its factor
-        return outputs_by_leverage(rows, self._coef, rows.problem.map_blocks(measure, spare))
+    def left_out(self, rows: ValidationRows) -> tuple[Array, Array]:
+        """The rows' targets and exact leave-one-out residuals."""
+        if self._factor is not None:
+            return left_out_by_factor(rows, self._factor, self._coef)
+        leverage = self._spectrum.leave_one_out(rows, self._filter_factors)[1]
+        return left_out_by_leverage(rows, self._coef, leverage)
 
     def is_coarse(self, outputs: HeldOut) -> bool:
         """Whether rounding errors E have raised the objective, by about ``‖E x‖² / alpha``."""

@@ -19,7 +19,9 @@ from gpuelm.linalg.rounding import (
     spectral_floor,
 )
 from gpuelm.linalg.selection import Errors, alpha_grid, by_ridge, held_out
+from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.blocks import SWEEP_FLOPS
+from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 
 _SIZING_ROWS = 64
@@ -44,7 +46,8 @@ class _Kernel:
         self.index = backend.upload(self.positions)
         self.matrix = self._multiply()
         problem.progress.advance(shape.n_rows)
-        self.floor = rounding_floor(diagonal_of(backend, self.matrix), shape.dtype)
+        self.diagonal = diagonal_of(backend, self.matrix)
+        self.floor = rounding_floor(self.diagonal, shape.dtype)
         self.sides = backend.contiguous(backend.cast(self.block[:, shape.n_columns :].T, "float64"))
         self.targets = backend.take(self.sides[1:, :].T, self.index)
 
@@ -111,6 +114,8 @@ def solve_dual(problem: Problem, alpha: float | None) -> Solution:
     rows = problem.validation_rows(SAMPLE_ROWS if alpha is None else calibration_rows(shape.n_rows))
     kernel = _Kernel(problem, rows)
     problem.progress.stage("Solving")
+    if alpha is None and prefers_factors(shape, problem.backend):
+        return _choose_by_factors(kernel, rows)
     if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
         return _by_eigenvectors(kernel, alpha, rows)
     return _by_cholesky(kernel, alpha, rows)
@@ -121,8 +126,7 @@ def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solutio
     # Errors near the ridge's own size would move the fitted values as far as the residuals reach.
     least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
     factor = kernel.factor(np.full(kernel.shape.n_rows, alpha), least)
-    diagonal = _inverse_diagonal(factor, kernel.positions)
-    dual, intercept, residuals = kernel.border(factor.solve(kernel.sides), diagonal)
+    dual, intercept, residuals = _solve(kernel, factor)
     outputs = held_out(rows, kernel.targets, residuals)
     # Errors E in the kernel matrix move the fitted values by E times the dual coefficients.
     floor = np.where(factor.ridge > alpha, factor.ridge, kernel.floor)
@@ -130,6 +134,25 @@ def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solutio
     moved = squares @ floor**2 * max(1, np.median(floor) / max(alpha, 1e-30))
     coarse = moved > ROUNDING_SHARE**2 * outputs.error * weight
     return Solution(kernel.coef(dual, intercept), outputs, alpha, coarse=bool(coarse))
+
+
+def _choose_by_factors(kernel: _Kernel, rows: ValidationRows) -> Solution:
+    backend, trials, floor = kernel.backend, Trials(rows, kernel.diagonal), np.median(kernel.floor)
+
+    def attempt(alpha: float) -> Trial | None:
+        ridge = np.maximum(alpha, kernel.floor)
+        dtype = kernel.shape.dtype if alpha > SAFE_IN_FLOAT32 * floor else "float64"
+        if (lower := backend.cholesky(kernel.matrix, ridge, dtype)) is None:
+            return None
+        *found, residuals = _solve(kernel, Factor(backend, lower, ridge))
+        return trials.add(alpha, found, kernel.targets, residuals)
+
+    trials.search(attempt, 10 * floor)
+    return trials.choose(attempt, lambda found: kernel.coef(*found))
+
+
+def _solve(kernel: _Kernel, factor: Factor) -> tuple[Array, Array, Array]:
+    return kernel.border(factor.solve(kernel.sides), _inverse_diagonal(factor, kernel.positions))
 
 
 def _inverse_diagonal(factor: Factor, positions: np.ndarray) -> Array:

@@ -1,44 +1,56 @@
 """The Gram matrix of a problem's blocks, and factors of it that are sound when it is singular."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
 from gpuelm.backend import Array, Backend
-from gpuelm.linalg.problem import Problem
+from gpuelm.linalg.problem import Blocks, Problem
 from gpuelm.linalg.rounding import checked_squares
+from gpuelm.planner.blocks import Pass
 
-# float32 sums are moved to float64 after this many rows, which bounds their rounding error.
 _FLUSH_ROWS = 8192
 
 
-def gather_gram(problem: Problem) -> Array:
-    """The lower triangle of ``BᵀB`` for ``B = [A | 1 | Y]``, in float64, without storing B."""
-    backend, shape = problem.backend, problem.shape
-    square = (shape.width, shape.width)
-    workers, size = problem.passes().gram()
+def sum_blocks(
+    problem: Problem,
+    plan: Pass,
+    blocks: Callable[[int, int, int], Blocks],
+    update: Callable[[Array, Array], None],
+    order: int,
+    flush_rows: float,
+) -> Array:
+    """The float64 sum of what ``update(block, out)`` adds to a matrix in the problem's dtype.
+
+    That matrix is moved to the sum after every `flush_rows`, which bounds its rounding error.
+    """
+    backend, (workers, size) = problem.backend, plan
 
     def task(start: int, stop: int) -> Array:
-        recent, total, pending = backend.zeros(square, shape.dtype), None, 0
-        for first, block in problem.blocks(start, stop, size):
-            backend.syrk(block, recent)
+        recent, total, pending = backend.zeros((order, order), problem.shape.dtype), None, 0
+        for first, block in blocks(start, stop, size):
+            update(block, recent)
             pending += block.shape[0]
-            last = first + block.shape[0] == stop
-            if last or (pending >= _FLUSH_ROWS and shape.dtype == "float32"):
-                if total is None:
-                    total = backend.cast(recent, "float64")
-                else:
-                    total += recent
+            if (last := first + block.shape[0] == stop) or pending >= flush_rows:
+                total = backend.cast(recent, "float64") if total is None else iadd(total, recent)
                 if not last:
                     recent[...], pending = 0.0, 0
             problem.progress.advance(block.shape[0])
         return total
 
-    problem.progress.stage("Gram matrix", shape.n_rows)
-    gram, *others = backend.split(task, shape.n_rows, workers)
-    for other in others:
-        gram += other
-    return gram
+    problem.progress.stage("Gram matrix", problem.shape.n_rows)
+    with np.errstate(invalid="ignore"):  # the solver reports an overflow
+        return reduce(iadd, backend.split(task, problem.shape.n_rows, workers))
+
+
+def gather_gram(problem: Problem) -> Array:
+    """The lower triangle of ``BᵀB`` for ``B = [A | 1 | Y]``, in float64, without storing B."""
+    plan, shape = problem.passes().gram(), problem.shape
+    flush_rows = _FLUSH_ROWS if shape.dtype == "float32" else np.inf
+    return sum_blocks(problem, plan, problem.blocks, problem.backend.syrk, shape.width, flush_rows)
 
 
 def diagonal_of(backend: Backend, gram: Array) -> np.ndarray:

@@ -1,8 +1,9 @@
 """``B = [A | 1 | Y]`` as an operator: all that the iterative solvers ask of their matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
+from itertools import starmap
 from operator import iadd
 from typing import TypeVar
 
@@ -10,18 +11,27 @@ import numpy as np
 
 from gpuelm._progress import SILENT, Progress
 from gpuelm.backend import Array, Backend
-from gpuelm.linalg.problem import Problem
+from gpuelm.linalg.problem import Blocks, Problem
 from gpuelm.planner.blocks import Kept
+from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.shape import Shape
 
 T = TypeVar("T")
-Blocks = Iterator[tuple[int, Array]]
 
 
 class Operator(ABC):
     backend: Backend
     shape: Shape
     progress: Progress = SILENT
+
+    @property
+    def stride(self) -> int:
+        """How many steps to take before the host looks at their scalars."""
+        return self.backend.sync_interval
+
+    def vectors(self, count: int) -> Array:
+        """`count` zero vectors with an entry for each row, as ``sweep`` takes them for U."""
+        return self.backend.zeros((count, self.shape.n_rows), self.shape.dtype)
 
     @abstractmethod
     def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
@@ -103,7 +113,7 @@ class BlockOperator(Operator):
             own = None if mask is None else mask[:, rows]
             return backend.sweep(block, V, U[:, rows], scale, own)
 
-        parts = self._scan(lambda blocks: reduce(iadd, (one(*b) for b in blocks)), V.shape[0])
+        parts = self._scan(lambda blocks: reduce(iadd, starmap(one, blocks)), V.shape[0])
         self.progress.advance(1, "passes")
         return reduce(iadd, parts)
 
@@ -128,3 +138,37 @@ class BlockOperator(Operator):
 
         self.progress.stage("Sketch", shape.n_rows)
         return reduce(iadd, self._scan(task, 1, hashing.size * shape.row_bytes))
+
+
+class RereadOperator(BlockOperator):
+    """Makes the rows again for each pass, wherever they lie, and so takes no mask.
+
+    A vector of the rows is held as the c of ``B c``. That loses digits with each step, and suits
+    only a few.
+    """
+
+    stride = 1  # a needless pass would cost more than a wait
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, Kept(0, 0, problem.budget.less(2 * square_bytes(problem.shape))))
+
+    def vectors(self, count: int) -> Array:
+        return self.backend.zeros((count, self.shape.width))
+
+    def sweep(self, V: Array, U: Array, scale: Array, mask: Array | None = None) -> Array:
+        U[...] = V - scale[:, None] * U
+        swept = self._problem.total(_normal_product, self.backend.cast(U, self.shape.dtype))
+        self.progress.advance(1, "passes")
+        return swept
+
+
+def _normal_product(problem: Problem, C: Array) -> Array:
+    """``[BᵀB c | ‖B c‖²]`` for each row c of C."""
+    backend, K, dtype = problem.backend, C.shape[0], problem.shape.dtype
+    zero = backend.zeros((K,), dtype)
+
+    def one(_: int, block: Array) -> Array:
+        return backend.sweep(block, C, backend.zeros((K, block.shape[0]), dtype), zero, None)
+
+    parts = RereadOperator(problem)._scan(lambda blocks: reduce(iadd, starmap(one, blocks)), K)
+    return reduce(iadd, parts)

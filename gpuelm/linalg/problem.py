@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend import Array, Backend
+from gpuelm.backend import Array, Backend, Rescaling
 from gpuelm.planner.blocks import Passes
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.shape import Shape
+
+#: Each block, after the number of its first row.
+Blocks = Iterator[tuple[int, Array]]
 
 
 class Problem(ABC):
@@ -24,10 +27,8 @@ class Problem(ABC):
     making_bytes: int = 0
 
     @abstractmethod
-    def blocks(
-        self, start: int, stop: int, size: int, out: Array | None = None
-    ) -> Iterator[tuple[int, Array]]:
-        """Yield (first row, block) with at most `size` rows each.
+    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
+        """Yield blocks with at most `size` rows each.
 
         Blocks are written to their own rows of `out` if given, and otherwise share one buffer.
         """
@@ -36,9 +37,17 @@ class Problem(ABC):
     def validation_rows(self, size: int) -> "ValidationRows":
         """A sample of at most `size` of the rows, to measure errors on."""
 
-    def total(self, statistic: Callable[["Problem"], Array]) -> Array:
-        """Add up a statistic over the parts of the problem, each computed where its rows lie."""
-        return statistic(self)
+    def half_blocks(self, start: int, stop: int, size: int, scale: Array) -> Blocks:
+        """The blocks with each column times its `scale`, in one ``Backend.half_block``."""
+        buffer = self.backend.half_block(min(size, stop - start), self.shape.width)
+        for first, block in self.blocks(start, stop, size):
+            half = buffer[: block.shape[0], :]
+            self.backend.store_half(block, half[:, : self.shape.width], Rescaling(scale))
+            yield first, half
+
+    def total(self, statistic: Callable[..., Array], *arrays: Array) -> Array:
+        """Add up ``statistic(part, *arrays)`` over the problem's parts, each where its rows lie."""
+        return statistic(self, *arrays)
 
     def passes(self, budget: Budget | None = None) -> Passes:
         return Passes(self.shape, self.backend, budget or self.budget, self.making_bytes)
@@ -106,7 +115,8 @@ class Solution:
     """`coef` is (K, n_unknowns), float64, on the host.
 
     `curve` holds the values that were tried, under "alpha" or "rank", and their "error". `coarse`
-    says that rounding in the problem's dtype has cost accuracy.
+    says that rounding in the problem's dtype has cost accuracy, and `tensor_cores` that they
+    made the Gram matrix.
     """
 
     coef: np.ndarray
@@ -117,6 +127,7 @@ class Solution:
     curve: dict[str, np.ndarray] | None = None
     coarse: bool = False
     converged: bool = True
+    tensor_cores: bool = False
 
 
 class ArrayProblem(Problem):
@@ -137,9 +148,7 @@ class ArrayProblem(Problem):
         self._A, self._Y, self._first_validated = A, Y, first_validated
         self._weight = backend.zeros((shape.n_rows,)) + 1 if weight is None else weight
 
-    def blocks(
-        self, start: int, stop: int, size: int, out: Array | None = None
-    ) -> Iterator[tuple[int, Array]]:
+    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
         backend, dtype = self.backend, self.shape.dtype
         for first in range(start, stop, size):
             rows = slice(first, min(first + size, stop))

@@ -11,7 +11,7 @@ from gpuelm.planner.shape import Shape
 
 #: Plain GCV undersmooths, so each degree of freedom counts this much.
 GCV_INFLATION = 1.4
-_STEPS_PER_DECADE = 3
+STEPS_PER_DECADE = 3
 
 
 def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | None = None) -> Array:
@@ -20,7 +20,7 @@ def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | Non
     `floor` and the `largest` eigenvalue are (..., 1). A given `length` spares the wait for them:
     the grid then counts from the floor, and repeats its top or stops short of it.
     """
-    xp, steps = backend.xp, _STEPS_PER_DECADE
+    xp, steps = backend.xp, STEPS_PER_DECADE
     low, high = (xp.ceil(steps * xp.log10(end)) for end in (floor, xp.maximum(largest, floor)))
     length = length or int(xp.max(high - low)) + steps + 1
     above = length - 1 - backend.cast(backend.arange(0, length), "float64")

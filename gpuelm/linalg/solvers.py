@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpuelm.linalg.checked import solve_checked
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.lanczos import solve_lanczos
 from gpuelm.linalg.problem import Problem, Solution
@@ -15,16 +16,20 @@ from gpuelm.planner.shape import Options, Shape
 
 @dataclass(frozen=True)
 class Solver:
-    """`fallback` names the solver that finishes, in float64, what this one could not."""
+    """`fallback` names the solver that finishes, in float64, what this one could not.
+
+    `on_tensor_cores` takes the place of `solve` where ``Options.tensor_cores`` is set.
+    """
 
     solve: Callable[[Problem, Options], Solution]
     least_bytes: Callable[[Shape, Options], int]
     fallback: str | None = None
+    on_tensor_cores: Callable[[Problem, Options], Solution] | None = None
 
 
 SOLVERS = {
-    "direct": Solver(solve_direct, direct_bytes),
+    "direct": Solver(solve_direct, direct_bytes, on_tensor_cores=solve_checked),
     "svd": Solver(solve_svd, svd_bytes),
     "lanczos": Solver(solve_lanczos, lanczos_bytes),
-    "sketch": Solver(solve_sketch, sketch_bytes, fallback="direct"),
+    "sketch": Solver(solve_sketch, sketch_bytes, "direct", on_tensor_cores=solve_sketch),
 }

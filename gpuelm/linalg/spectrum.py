@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from gpuelm.backend import Array, Backend
-from gpuelm.linalg.problem import HeldOut, ValidationRows
+from gpuelm.linalg.problem import ValidationRows
 from gpuelm.linalg.rounding import rounding_floor, shrinkage, spectral_floor
-from gpuelm.linalg.selection import Errors, alpha_grid, held_out, left_out, residuals_of
+from gpuelm.linalg.selection import Errors, alpha_grid, left_out, residuals_of
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.shape import Shape
 
@@ -96,8 +96,8 @@ class Spectrum:
         return Errors(rows, left_out(backend, residuals, leverage, dtype) ** 2), leverage
 
 
-def outputs_by_leverage(rows: ValidationRows, coef: Array, leverage: Array) -> HeldOut:
-    """Leave-one-out outputs of a linear smoother, from its coefficients and leverages, (m, 1)."""
+def left_out_by_leverage(rows: ValidationRows, coef: Array, leverage: Array) -> tuple[Array, Array]:
+    """The rows' targets, and a linear smoother's leave-one-out residuals. `leverage` is (m, 1)."""
     problem, backend, shape = rows.problem, rows.problem.backend, rows.problem.shape
     coef = backend.cast(coef, shape.dtype)
 
@@ -105,4 +105,4 @@ def outputs_by_leverage(rows: ValidationRows, coef: Array, leverage: Array) -> H
         return backend.xp.stack(residuals_of(block, coef, shape))
 
     both = backend.cast(problem.map_blocks(measure, problem.budget.share(1 / 4)), "float64")
-    return held_out(rows, both[0, ...], left_out(backend, both[1, ...], leverage, shape.dtype))
+    return both[0, ...], left_out(backend, both[1, ...], leverage, shape.dtype)

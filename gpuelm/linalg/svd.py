@@ -8,8 +8,8 @@ from gpuelm.backend import Array
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import Problem, Solution
 from gpuelm.linalg.rounding import checked_squares, rank_tolerance
-from gpuelm.linalg.selection import gcv
-from gpuelm.linalg.spectrum import Spectrum, outputs_by_leverage
+from gpuelm.linalg.selection import gcv, held_out
+from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
 
@@ -84,7 +84,7 @@ def solve_svd(problem: Problem, options: Options) -> Solution:
     if chooses:
         curve = {"rank": ranks, "error": backend.to_host(errors.curve)}
     coef = spectrum.coef(filter_factors[best : best + 1, :])
-    outputs = outputs_by_leverage(rows, coef, leverage[:, best : best + 1])
+    outputs = held_out(rows, *left_out_by_leverage(rows, coef, leverage[:, best : best + 1]))
     if shape.is_wide and len(outputs) < len(rows):
         outputs = solve_dual(problem, alpha).held_out  # the fit interpolates: every leverage is 1
     return Solution(backend.to_host(coef), outputs, alpha, int(ranks[best]), curve=curve)

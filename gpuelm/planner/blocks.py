@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuelm.backend import Backend
+from gpuelm.backend.portable import HALF_RUN
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import FLOAT64, gram_bytes
 from gpuelm.planner.shape import Shape
@@ -41,12 +42,14 @@ class Passes:
     budget: Budget
     making_bytes: int
 
-    def _block_rows(self, spare: float, workers: int, copies: float = 1) -> int:
+    def _block_rows(self, spare: float, workers: int, copies: float = 1, liked: int = 0) -> int:
         """Rows in a block, so that each worker's `copies` of it fit in `spare` bytes in all."""
         row = self.shape.row_bytes
         # Making a block takes a tile that may be as large as the block.
         fitting = spare / workers // ((copies + 1) * row + self.making_bytes)
-        liked = max(_LIKED_BLOCK_ROWS, self.backend.block_bytes // (row + self.making_bytes))
+        liked = liked or max(
+            _LIKED_BLOCK_ROWS, self.backend.block_bytes // (row + self.making_bytes)
+        )
         return int(max(1, min(liked, fitting, self.shape.n_rows)))
 
     def _scan(self, flops_per_row: float, worker_bytes: float, spare: float) -> Pass:
@@ -62,6 +65,13 @@ class Passes:
         # With few rows, a matrix for each worker costs more than one worker's shared updates do.
         flops = shape.width**2 if shape.n_rows > 2 * shape.width else 0
         return self._scan(flops, gram_bytes(shape), self.budget.limit)
+
+    def half_gram(self) -> Pass:
+        """Whole runs of rows. With float32 products and temporaries, a row takes about four."""
+        workers, size = self.gram()
+        spare = self.budget.limit - workers * gram_bytes(self.shape)
+        liked = max(HALF_RUN, size - size % HALF_RUN)
+        return (workers, self._block_rows(spare, workers, 3, liked))
 
     def gather(self) -> Pass:
         whole = self.shape.n_rows * self.shape.row_bytes

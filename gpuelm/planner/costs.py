@@ -1,8 +1,10 @@
 """What a job costs at its backend's ``Rates``, and the choices that follow from that."""
 
 import math
+from dataclasses import replace
 
 from gpuelm.backend import Backend
+from gpuelm.backend.portable import HALF_PANEL, Rates
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import SKETCH_SIZES, direct_bytes, sketch_bytes
@@ -11,7 +13,11 @@ from gpuelm.planner.shape import Options, Shape
 
 #: How far above its minimum the sketch solver's objective may stay, relatively.
 TOLERANCES = {"float32": 1e-3, "float64": 1e-10}
+#: A float32 factor is good enough where the ridge is this many times the rounding floor.
+SAFE_IN_FLOAT32 = 100
 _RIDGES_TRIED = 3.5
+_FACTORS_TRIED = 9  # in a search for alpha without an eigendecomposition
+_CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
 _LEVERAGE_FLOPS = 400  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
 _ROWS_PER_COLUMN = 4
@@ -28,14 +34,61 @@ def mapping_flops(backend: Backend, n_features: int, n_hidden: int) -> float:
     return n_hidden * (backend.rates.entry + 2 * n_features)
 
 
+def _arithmetic(shape: Shape, rates: Rates) -> float:
+    """One operation in the problem's dtype."""
+    return 1 if shape.dtype == "float32" else rates.float64
+
+
+def _gram_entry(order: int, shape: Shape, options: Options, rates: Rates) -> float:
+    """What an entry of a block adds to the arithmetic of a Gram matrix of this order."""
+    if options.tensor_cores:  # the panels reach past the diagonal
+        return rates.half * (order + min(order, HALF_PANEL))
+    return _arithmetic(shape, rates) * order
+
+
+def _product_entry(shape: Shape, rates: Rates) -> float:
+    """Multiplying an entry by a vector for each target, and back, for float32's bytes."""
+    read, K = 4 * rates.byte, shape.n_targets
+    return min(
+        read * (0.9 + 0.6 * K), 2 * read + 4 * K * _arithmetic(shape, rates) * 4 / shape.itemsize
+    )
+
+
+def _usual_floor(shape: Shape) -> float:
+    """About the rounding floor of a Gram matrix, for columns of variance 0.1."""
+    return 0.05 * shape.eps * math.sqrt(shape.width) * shape.n_rows
+
+
+def _choice_costs(shape: Shape, rates: Rates) -> tuple[float, float]:
+    """Choosing alpha from a Gram matrix: by one eigendecomposition, or by Cholesky factors."""
+    order = min(shape.n_rows, shape.width)
+    leverages = _arithmetic(shape, rates) * min(shape.n_rows, SAMPLE_ROWS) * order**2
+    eigh = rates.eigh * order**3 + rates.eigh_column * order + 3.5 * leverages
+    factor = rates.cholesky * order**3 + rates.eigh_column / 10 * order
+    return eigh, _FACTORS_TRIED * (factor + 1.5 * leverages + rates.step)
+
+
+def prefers_factors(shape: Shape, backend: Backend) -> bool:
+    """Whether a few Cholesky factors choose alpha sooner than an eigendecomposition does."""
+    eigh, factors = _choice_costs(shape, backend.rates)
+    return factors < eigh
+
+
 def _direct_cost(shape: Shape, options: Options, backend: Backend, entry: float) -> float:
     n_rows, order, rates = shape.n_rows, min(shape.n_rows, shape.width), backend.rates
-    wide = 1 if shape.dtype == "float32" else rates.float64
-    gram = wide * n_rows * shape.width * (entry + order + rates.syrk_entry)
+    entries, arithmetic = n_rows * shape.width, _arithmetic(shape, rates)
+    cost = entries * _gram_entry(order, shape, options, rates)
+    cost += entries * shape.itemsize / 4 * (entry + rates.syrk_entry)
+    factor = rates.cholesky * order**3
+    if options.tensor_cores:
+        cost += _CHECK_PASSES * (entries * (entry + _product_entry(shape, rates)) + rates.step)
     if options.alpha is None:
-        eigh = rates.eigh * order**3 + rates.eigh_column * order
-        return gram + eigh + wide * 3.5 * min(n_rows, SAMPLE_ROWS) * order**2
-    return gram + rates.cholesky * order**3 + wide * 1.5 * calibration_rows(n_rows) * order**2
+        return (
+            cost + min(_choice_costs(shape, rates)) + options.tensor_cores * factor / rates.float64
+        )
+    if options.tensor_cores or options.alpha > SAFE_IN_FLOAT32 * _usual_floor(shape):
+        factor *= arithmetic / rates.float64
+    return cost + factor + arithmetic * 1.5 * calibration_rows(n_rows) * order**2
 
 
 def _expected_steps(shape: Shape, size: int, tol: float | None) -> float:
@@ -49,26 +102,26 @@ def _expected_steps(shape: Shape, size: int, tol: float | None) -> float:
 def _sketch_cost(
     shape: Shape, options: Options, backend: Backend, budget: Budget, entry: float, size: int
 ) -> float:
-    width, K, rates = shape.width, shape.n_targets, backend.rates
+    width, rates = shape.width, backend.rates
     entries, read = shape.n_rows * width, 4 * rates.byte
     kept = keep(shape, budget.less(sketch_bytes(shape, options, size))).n_rows / shape.n_rows
-    products = min(read * (0.9 + 0.6 * K), 2 * read + 4 * K)
-    one_pass = (entries + width**2) * products + (1 - kept) * entries * entry
+    one_pass = (entries + width**2) * _product_entry(shape, rates) + (1 - kept) * entries * entry
     passes = 1 + _expected_steps(shape, size, options.tol)
     if options.alpha and shape.dtype == "float32":
-        # A ridge below the factor's rounding floor, for columns of variance 0.1, slows each step.
-        floor = 0.15 * shape.eps * math.sqrt(width) * shape.n_rows
-        passes *= 1 + 0.5 * math.log10(max(1, floor / options.alpha))
+        # A ridge below the factor's rounding floor slows each step.
+        passes *= 1 + 0.5 * math.log10(max(1, 3 * _usual_floor(shape) / options.alpha))
     validated, ridges = calibration_rows(shape.n_rows), 1.0
     if options.alpha is None:  # each later ridge starts from the solution before it
         validated, ridges, passes = SAMPLE_ROWS, _RIDGES_TRIED, 1.7 * passes
     passes += ridges * (backend.sync_interval - 1) / 2  # steps taken before the host has looked
     leverage = 1.3 * width if size >= shape.n_rows else _LEVERAGE_FLOPS
-    validation = min(validated, shape.n_rows) * width * (entry + leverage)
+    validated, sketched = min(validated, shape.n_rows) * width, min(size, shape.n_rows) * width
     first_pass = entries * (entry + read * (2 + kept)) + shape.n_rows * rates.sketched_row
-    gram = min(size, shape.n_rows) * width * (width + 8 * read)
-    solves = ridges * (rates.cholesky / 2 * width**3 + validation)
-    return shape.itemsize / 4 * (first_pass + gram + solves + passes * (one_pass + rates.step))
+    moving = first_pass + 8 * read * sketched + ridges * validated * entry
+    moving += passes * (one_pass + rates.step)
+    solves = ridges * (rates.cholesky / rates.float64 * width**3 + validated * leverage)
+    gram = sketched * _gram_entry(width, shape, options, rates)
+    return shape.itemsize / 4 * moving + gram + _arithmetic(shape, rates) * solves
 
 
 def sketch_size(
@@ -96,3 +149,30 @@ def choose_solver(
     # The direct solver is exact, so it keeps the close calls.
     faster = size < shape.n_rows and sketch < 0.85 * _direct_cost(shape, options, backend, entry)
     return "sketch" if faster else "direct"
+
+
+def plan_tensor_cores(
+    solver: str,
+    shape: Shape,
+    options: Options,
+    backend: Backend,
+    budget: Budget,
+    entry: float,
+    *,
+    insists: bool,
+) -> str | None:
+    """The solver to try tensor cores with, or None if they cannot serve or should not pay."""
+
+    def best(options: Options) -> tuple[str, float]:
+        name = choose_solver(shape, options, backend, budget, entry) if solver == "auto" else solver
+        if name == "direct":
+            return name, _direct_cost(shape, options, backend, entry)
+        size = sketch_size(shape, options, backend, budget)
+        return name, _sketch_cost(shape, options, backend, budget, entry, size)
+
+    # Without a ridge, nothing bounds the harm that rounding does to the weakest directions.
+    if options.alpha == 0 or shape.is_wide:
+        return None
+    name, cost = best(replace(options, tensor_cores=True))
+    # An attempt that fails is paid for twice, so a close call goes to full precision.
+    return name if insists or cost < 0.9 * best(options)[1] else None

@@ -49,10 +49,14 @@ class Shape:
 
 @dataclass(frozen=True)
 class Options:
-    """What the user fixed. An `alpha` of None is to be chosen."""
+    """What the user fixed. An `alpha` of None is to be chosen.
+
+    With `tensor_cores`, the direct and sketch solvers make their Gram matrix from float16.
+    """
 
     alpha: float | None = None
     rank: int | str | None = "auto"
     tol: float | None = None
     max_iter: int | None = None
     seed: int = 0
+    tensor_cores: bool = False

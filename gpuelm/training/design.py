@@ -1,18 +1,21 @@
 """H and the targets as a least-squares problem of row blocks, made from the rows on demand."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuelm._progress import SILENT, Progress
-from gpuelm.backend import CPU, Array, Backend, Resources, choose_backend, move
+from gpuelm.backend import CPU, Array, Backend, Rescaling, Resources, choose_backend, move
 from gpuelm.data import Rows, Sample, Source
+from gpuelm.data.source import Batch
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
-from gpuelm.linalg.problem import Problem, ValidationRows
+from gpuelm.linalg.problem import Blocks, Problem, ValidationRows
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import validation_rows
@@ -43,30 +46,59 @@ class Design(Problem):
         self._shift = move(self.centering.shift, CPU, self.backend)
         self.making_bytes = self._map.row_bytes(self.sample.X) + output_bytes(self.shape.n_targets)
 
-    def blocks(
-        self, start: int, stop: int, size: int, out: Array | None = None
-    ) -> Iterator[tuple[int, Array]]:
+    def _parts(self, batch: Batch) -> tuple[Any, Array, Array | None]:
+        """A batch's X, its targets as the solver sees them, and the roots of its weights."""
+        rows, backend, xp, unit = (
+            self.source,
+            self.backend,
+            self.backend.xp,
+            self.centering.weight_unit,
+        )
+        Y, root = rows.coding.encode(move(batch.y, rows.home, backend), backend), None
+        Y = (Y - self._target_shift) / self._target_unit
+        if batch.weight is not None or unit != 1:
+            weight = move(batch.weight, rows.home, backend)
+            weight = (xp.ones_like(Y[:, 0]) if weight is None else weight) / unit
+            # Rows this light change nothing, and their subnormal products would be slow.
+            root = xp.sqrt(xp.where(weight > self.shape.eps**4, weight, 0.0))
+            root = backend.cast(root, self.shape.dtype)
+        return bring(batch.X, rows.home, backend), Y, root
+
+    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
         rows, backend, shape = self.source, self.backend, self.shape
-        unit = self.centering.weight_unit
         assert isinstance(rows, Rows)
-        xp, n, buffer = backend.xp, shape.n_columns, out
+        n, buffer = shape.n_columns, out
         if buffer is None:
             buffer = backend.empty((min(size, stop - start), shape.width), shape.dtype)
         for batch in rows.batches(start, stop, size):
             first = 0 if out is None else batch.start
             block = buffer[first : first + batch.n_rows, :]
-            Y = rows.coding.encode(move(batch.y, rows.home, backend), backend)
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
-                self._map.fill(bring(batch.X, rows.home, backend), block, self._shift)
+                X, Y, root = self._parts(batch)
+                self._map.fill(X, block, self._shift)
                 block[:, n] = 1.0
-                Y = (Y - self._target_shift) / self._target_unit
                 block[:, n + 1 :] = backend.cast(Y, shape.dtype)
-                if batch.weight is not None or unit != 1:
-                    weight = move(batch.weight, rows.home, backend)
-                    weight = (xp.ones_like(Y[:, 0]) if weight is None else weight) / unit
-                    # Rows this light change nothing, and their subnormal products would be slow.
-                    root = xp.sqrt(xp.where(weight > shape.eps**4, weight, 0.0))
-                    block *= backend.cast(root[:, None], shape.dtype)
+                if root is not None:
+                    block *= root[:, None]
+                del X, Y
+            yield batch.start, block
+
+    def half_blocks(self, start: int, stop: int, size: int, scale: Array) -> Blocks:
+        """Dense rows go straight to float16, with no block in float32 between."""
+        rows, backend, xp = self.source, self.backend, self.backend.xp
+        assert isinstance(rows, Rows)
+        if issparse(rows.X):
+            yield from super().half_blocks(start, stop, size, scale)
+            return
+        tail = slice(self.shape.n_columns, self.shape.width)
+        buffer = backend.half_block(min(size, stop - start), self.shape.width)
+        for batch in rows.batches(start, stop, size):
+            block = buffer[: batch.n_rows, :]
+            with np.errstate(over="ignore", invalid="ignore"):
+                X, Y, root = self._parts(batch)
+                self._map.fill_half(X, block, Rescaling(scale, self._shift, root))
+                Y = xp.concat([xp.ones_like(Y[:, :1]), Y], axis=1)
+                backend.store_half(Y, block[:, tail], Rescaling(scale[tail], None, root))
             yield batch.start, block
 
     def validation_rows(self, size: int) -> ValidationRows:
@@ -76,21 +108,27 @@ class Design(Problem):
         weight, represented = sample.weight / unit, sample.represented_weight / unit
         return ValidationRows(problem, sample.numbers, weight, represented)
 
-    def total(self, statistic: Callable[[Problem], Array]) -> Array:
+    def total(self, statistic: Callable[..., Array], *arrays: Array) -> Array:
         if self.source.local:
-            return statistic(self)
+            return statistic(self, *arrays)
         self.progress.stage("Gathering statistics")
         example, layer = self.sample.head(_EXAMPLE_ROWS).on(CPU), replace(self.layer)
-        task = partial(_remote, statistic, (layer, self.centering, example), self.resources)
+        shared, sent = (layer, self.centering, example), list(map(self.backend.to_host, arrays))
+        task = partial(_remote, statistic, sent, shared, self.resources)
         return self.backend.upload(self.source.fold(task, add))
 
 
 def _remote(
-    statistic: Callable[[Problem], Array], shared: _Shared, resources: Resources, rows: Rows
+    statistic: Callable[..., Array],
+    arrays: list[np.ndarray],
+    shared: _Shared,
+    resources: Resources,
+    rows: Rows,
 ) -> np.ndarray:
     """One part's statistic, on the device of the worker that holds it."""
     flops = rows.n_rows * shared[0].n_columns ** 2
     backend = choose_backend(resources.device, rows.home, flops, warn=False)
     with backend.active():
         budget = Budget.of(resources.memory_limit, backend)
-        return backend.to_host(statistic(Design(rows, *shared, backend, budget)))
+        design = Design(rows, *shared, backend, budget)
+        return backend.to_host(statistic(design, *map(backend.upload, arrays)))

@@ -8,12 +8,12 @@ from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm.backend import Backend
-from gpuelm.linalg.problem import HeldOut
+from gpuelm.linalg.problem import HeldOut, Solution
 from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget, MemoryLimitError
 from gpuelm.planner.costs import WORTH_FLOAT32, choose_solver, mapping_flops
-from gpuelm.planner.shape import Shape
+from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.design import Design
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Model
@@ -50,12 +50,12 @@ def solve_soundly(
     design_in: Callable[[str], Design], dtype: str, settings: Settings
 ) -> tuple[Model, HeldOut]:
     """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
-    design, options = design_in(dtype), settings.options
-    centering, may_widen = design.centering, settings.dtype == "auto" and dtype == "float32"
+    design = design_in(dtype)
+    may_widen = settings.dtype == "auto" and dtype == "float32"
     job = design.shape, design.backend, design.budget, design.source.n_features
-    solver, ridge = pick_solver(settings, *job)[0], options.alpha and centering.ridge(options.alpha)
+    solver = pick_solver(settings, *job)[0]
     try:
-        found = SOLVERS[solver].solve(design, replace(options, alpha=ridge))
+        found = SOLVERS[solver].solve(design, solver_options(design, settings))
     except PrecisionError:
         if not may_widen:
             raise
@@ -79,7 +79,20 @@ def solve_soundly(
         except MemoryLimitError as error:
             message = f"float32 costs this fit some accuracy, but in float64 {error}"
             warnings.warn(message, LinAlgWarning, stacklevel=_CALLER)
-    coef, intercept = centering.weights(found.coef)
-    alpha = options.alpha or found.alpha * centering.weight_unit
+    return in_user_units(design, solver, found, settings)
+
+
+def solver_options(design: Design, settings: Settings) -> Options:
+    alpha = settings.options.alpha
+    return replace(settings.options, alpha=alpha and design.centering.ridge(alpha))
+
+
+def in_user_units(
+    design: Design, solver: str, found: Solution, settings: Settings
+) -> tuple[Model, HeldOut]:
+    centering = design.centering
+    alpha = settings.options.alpha or found.alpha * centering.weight_unit
     how = solver, design.backend.name, alpha, found.rank, found.n_iter, centering.curve(found)
-    return Model(design.layer, coef, intercept, *how), centering.outputs(found.held_out)
+    coef, intercept = centering.weights(found.coef)
+    model = Model(design.layer, coef, intercept, *how, found.tensor_cores)
+    return model, centering.outputs(found.held_out)

@@ -67,6 +67,7 @@ class _Search:
     n_nodes: int
     boost: float
     seed: int
+    is_half: bool
 
     def __post_init__(self) -> None:
         self._first_half = self.examples.head(len(self.examples) // 2)
@@ -88,7 +89,9 @@ class _Search:
             batch, links = list(alike), self.links if has_links else None
             layers = [[n.with_gain(c.gain / boost) for n in self._nodes[c.init]] for c in batch]
             blocks = pilot_blocks(examples, layers, links)
-            _, squares = solve_batch(backend, blocks, examples.Y, examples.weight, half)
+            _, squares = solve_batch(
+                backend, blocks, examples.Y, examples.weight, half, self.is_half
+            )
             squares = xp.where(xp.any(xp.isnan(squares), axis=1, keepdims=True), 1e30, squares)
             self._errors.update(zip(batch, xp.unstack(squares), strict=True))
 
@@ -119,9 +122,18 @@ def _sampler(init: str, scaler: Scaler, examples: Examples, n_nodes: int, seed: 
 
 
 def choose_recipe(
-    spec: LayerSpec, scaler: Scaler, survey: Survey, backend: Backend, budget: Budget, seed: int
+    spec: LayerSpec,
+    scaler: Scaler,
+    survey: Survey,
+    backend: Backend,
+    budget: Budget,
+    seed: int,
+    is_half: bool,
 ) -> Recipe:
-    """Settle what `spec` leaves open. Stating the outcome as parameters gives the same nodes."""
+    """Settle what `spec` leaves open. Stating the outcome as parameters gives the same nodes.
+
+    With `is_half`, the pilots' Gram matrices are made on tensor cores.
+    """
     if isinstance(spec.init, Nodes):
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
     columns, n_features = survey.columns, len(scaler.center)
@@ -149,7 +161,7 @@ def choose_recipe(
         boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
         # The pilots choose between rules, for which float32 is plenty.
         rough = replace(examples, Z=backend.cast(examples.Z, "float32"))
-        search = _Search(spec, scaler, rough, links, n_nodes, boost, seed)
+        search = _Search(spec, scaler, rough, links, n_nodes, boost, seed, is_half)
         if open_gain:
             choice = search.best_gain(replace(choice, gain=choice.gain * boost))
         if spec.init == "auto":

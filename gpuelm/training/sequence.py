@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,7 @@ from gpuelm.training.readout import first_dtype, pick_solver, solve_soundly
 from gpuelm.training.search import choose_recipe
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Fitted, Model, Uncertainty
+from gpuelm.training.tensor_cores import solve_on_tensor_cores
 
 
 class Fit:
@@ -70,6 +71,11 @@ class Fit:
     @property
     def flops(self) -> float:
         return fit_flops(self.source.n_rows, self.source.n_features, self.settings.layer.n_hidden)
+
+    @property
+    def half_pilots(self) -> bool:
+        """The search waits on launches, not on arithmetic, so "auto" leaves it in float32."""
+        return self.settings.tensor_cores is True and self.backend.has_tensor_cores()
 
     def shape(self, dtype: str) -> Shape:
         """The problem's size before the search, which may still add direct links."""
@@ -116,7 +122,9 @@ class Fit:
         if isinstance(spec.init, Nodes):
             check_width(spec.init, self.source.n_features)
         scaler = scaler or fit_scaler(spec.scaling, self.survey)
-        return choose_recipe(spec, scaler, self.survey, self.backend, self.budget, seed)
+        return choose_recipe(
+            spec, scaler, self.survey, self.backend, self.budget, seed, self.half_pilots
+        )
 
     def draw_layer(self, recipe: Recipe, dtype: str) -> Layer:
         rng = np.random.default_rng([self.settings.options.seed, 1])
@@ -134,7 +142,8 @@ class Fit:
         """The model, and its out-of-sample outputs for the sample, in the user's units."""
         dtype = first_dtype(self.settings, self.flops)
         layer = self.draw_layer(recipe, dtype)
-        return solve_soundly(lambda d: self.design(replace(layer, dtype=d)), dtype, self.settings)
+        job = cache(lambda d: self.design(replace(layer, dtype=d))), dtype, self.settings
+        return solve_on_tensor_cores(*job, self.backend) or solve_soundly(*job)
 
     def calibrate(self, held_out: HeldOut) -> Uncertainty:
         if self.schema.coding.kind == "regression":

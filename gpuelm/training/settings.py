@@ -28,6 +28,7 @@ class Settings:
     verbose: bool | str = False
     resumable: bool = False
     forgetting: float = 1.0
+    tensor_cores: bool | str = False
 
     def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
@@ -144,5 +145,11 @@ def read_settings(estimator: Any) -> Settings:
     if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
         raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
     forgetting = check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True)
-    settings = replace(settings, solver=solver, options=options)
+    tensor_cores = check_choice("tensor_cores", estimator.tensor_cores, ("auto", True, False))
+    if tensor_cores is True and settings.dtype == "float64":
+        raise ValueError(
+            "tensor_cores=True does not work with dtype='float64', as their answer is checked in "
+            "float32. Use dtype='auto' or 'float32', or leave tensor_cores at its default."
+        )
+    settings = replace(settings, solver=solver, options=options, tensor_cores=tensor_cores)
     return replace(settings, resumable=resumable, forgetting=forgetting)

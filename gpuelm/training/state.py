@@ -28,6 +28,7 @@ class Model:
     rank: int | None = None
     n_iter: int = 1
     curve: dict[str, np.ndarray] | None = None
+    tensor_cores: bool = False
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     def output_weights(self, backend: Backend) -> OutputWeights:

@@ -111,7 +111,12 @@ def growth(dtype):
     GrowingELMRegressor(7, **options).fit(*data())
 
 
-WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch, growth]
+def tensor_cores(_):
+    for n_features in 5, 67:
+        model("cuda", "float32", tensor_cores=True).fit(*data(n_features))
+
+
+WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch, growth, tensor_cores]
 
 
 def test_every_kernel_is_launched_in_both_precisions(emulated):

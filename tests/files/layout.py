@@ -9,12 +9,12 @@ import zlib
 import numpy as np
 
 
-def prelude(header_bytes, array_bytes, version=1):
+def prelude(header_bytes, array_bytes, version=2):
     fields = struct.pack("<8sIQQ", b"\x89GPUELM\n", version, header_bytes, array_bytes)
     return fields + struct.pack("<I", zlib.crc32(fields))
 
 
-def seal(header, arrays=b"", version=1):
+def seal(header, arrays=b"", version=2):
     """A file with true sizes and checksums around any header."""
     content = prelude(len(header), len(arrays), version) + header + arrays
     return content + hashlib.sha256(content).digest()
@@ -37,7 +37,7 @@ def decode(content):
     return json.loads(header, object_hook=array)
 
 
-def encode(document):
+def encode(document, version=2):
     arrays = bytearray()
 
     def entry(array):
@@ -46,4 +46,4 @@ def encode(document):
         return {"$array": array.dtype.str, "shape": array.shape, "order": "C", "offset": offset}
 
     header = json.dumps(document, default=entry).encode()
-    return seal(header, bytes(arrays))
+    return seal(header, bytes(arrays), version)

@@ -47,13 +47,23 @@ def test_an_old_file_answers_as_it_did(file):
     assert_answers(model, expected["X"], expected["answers"], 1e4 * np.finfo(model.dtype_).eps)
 
 
-@each(f"format{FORMAT}_*.elm")
+@each("*.elm")
 def test_nothing_in_a_file_is_lost_by_loading_it(file, path):
     gpuelm.load(file).save(path)
     old, new = (layout.decode(each.read_bytes()) for each in (file, path))
     new["written_by"] = old["written_by"]
     new["parameters"] = {name: new["parameters"][name] for name in old["parameters"]}
+    if file.name.startswith("format1") and new.get("solution"):
+        assert new["solution"].pop("tensor_cores") is False
     np.testing.assert_equal(new, old)
+
+
+def test_a_file_of_format_1_cannot_hold_what_came_later(path):
+    path.write_bytes(
+        layout.encode(layout.decode((FOLDER / "format2_regressor.elm").read_bytes()), 1)
+    )
+    with pytest.raises(gpuelm.ModelFileError, match="no part of format 1"):
+        gpuelm.load(path)
 
 
 @each("*_stream.elm")

@@ -19,6 +19,7 @@ from gpuelm._progress import Progress
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Rows, Schema, Source
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
+from gpuelm.linalg.selection import held_out
 from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
 from gpuelm.planner.rows import buffered_rows, calibration_rows
 from gpuelm.training.design import Design
@@ -204,7 +205,8 @@ class Stream(ABC):
     def _calibrate(self) -> Uncertainty:
         fit, design, ridge = self.cache.get("ridge", self._factorise)
         with fit.running():
-            outputs = ridge.held_out(design.validation_rows(calibration_rows(self.n_rows)))
+            rows = design.validation_rows(calibration_rows(self.n_rows))
+            outputs = held_out(rows, *ridge.left_out(rows))
             return fit.calibrate(design.centering.outputs(outputs))
 
 

@@ -53,6 +53,8 @@ class Totals:
 class StreamFit(Fit):
     """The steps of a fit, on totals."""
 
+    half_pilots = False
+
     def absorb(self, totals: Totals | None, *sources: Source) -> Totals:
         """New totals with these rows added. With none so far, the rows also shape the layer."""
         totals, settings = totals and totals.recoded(self.schema.coding), self.settings
