@@ -2,6 +2,7 @@
 # hand, and downloads nothing.
 PYTHON ?= python3
 VENV ?= .venv
+GPU_TEST_SECONDS ?= 190
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench gpu clean
@@ -20,10 +21,15 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)
 
+# Each step runs whatever became of the one before. Their limits add up to 8 minutes.
+gpu: export GPUELM_REQUIRE_CUDA = 1
 gpu:
-	GPUELM_REQUIRE_CUDA=1 $(PYTHON) -m gpuelm check
-	GPUELM_REQUIRE_CUDA=1 $(PYTHON) -m pytest -m gpu -q --continue-on-collection-errors
-	GPUELM_REQUIRE_CUDA=1 $(PYTHON) -m bench gpu
+	status=0; \
+	timeout -s INT 40 $(PYTHON) -m gpuelm check || status=1; \
+	timeout -s INT $(GPU_TEST_SECONDS) $(PYTHON) -m pytest -m gpu -q \
+		--continue-on-collection-errors || status=1; \
+	timeout -s INT 250 $(PYTHON) -m bench gpu || status=1; \
+	exit $$status
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

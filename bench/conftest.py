@@ -39,14 +39,14 @@ def quick(pytestconfig):
 def record(request, quick):
     """``record(**fields)`` adds to this case's row, which is saved when the case ends.
 
-    ``record.saved`` is the case's row from an earlier run, or None.
+    ``record.row`` is that row, and ``record.saved`` the case's row from an earlier run, or None.
     """
     suite, case, row = request.path.stem.removeprefix("test_"), request.node.name, {}
 
     def add(**fields):
         row.update(fields)
 
-    add.saved = results.load(suite, quick).get(case)
+    add.row, add.saved = row, results.load(suite, quick).get(case)
     yield add
     if row:
         _suites[suite] = request.module.__name__

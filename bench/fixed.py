@@ -80,7 +80,8 @@ def in_blocks(fitted, X, size):
 
 def choices(model):
     """What a gpuelm fit's "auto" parameters became."""
-    return f"{model.solver_}, {model.dtype_}" + f", {model.n_iter_} passes" * (model.n_iter_ > 1)
+    precision = "tensor cores" if getattr(model, "tensor_cores_", False) else model.dtype_
+    return f"{model.solver_}, {precision}" + f", {model.n_iter_} passes" * (model.n_iter_ > 1)
 
 
 def race(model, task, n_hidden, timed, record, time_limit):

@@ -12,12 +12,13 @@ import numpy as np
 from bench.tables import show, table
 from bench.tasks import draw_nodes, friedman_rows
 from gpuelm._progress import SILENT
+from gpuelm.backend import Rescaling
 from gpuelm.hidden.nodes import AdditiveNodes
 from gpuelm.linalg.operators import Hashing
 from gpuelm.linalg.recurrence import Recurrence
 
-RANK_K, BANDWIDTH, EXP = "rank-k", "bandwidth", "exp"
-_UNITS = {RANK_K: "GFLOP/s", BANDWIDTH: "GB/s", EXP: "G exp/s"}
+RANK_K, BANDWIDTH, EXP, HALF = "rank-k", "bandwidth", "exp", "half"
+_UNITS = {RANK_K: "GFLOP/s", BANDWIDTH: "GB/s", EXP: "G exp/s", HALF: "GFLOP/s"}
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,30 @@ def predict(backend, sizes):
     return _on_all_workers(backend, task, sizes.n_rows), sizes.n_rows * sizes.n_hidden
 
 
+def half_ceiling(backend, sizes):
+    """CuPy's own product of square float16 matrices."""
+    order = backend.half_width(4 * sizes.n_hidden)
+    A = _random(backend, order, order, "float16")
+    return lambda: A @ A, 2 * order**3
+
+
+def half_gram(backend, sizes):
+    """Twice the usual width. Only the triangle counts as work, though the panels reach past it."""
+    width = backend.half_width(2 * sizes.n_hidden)
+    A = _random(backend, sizes.gram_rows, width, "float16")
+    out = backend.zeros((width, width), "float32")
+    return lambda: backend.half_syrk(A, out), A.size * width
+
+
+def half_features(backend, sizes):
+    (Z, nodes), shift = _layer(backend, sizes), _random(backend, 1, sizes.n_hidden)[0]
+    out = backend.half_block(sizes.gram_rows, sizes.n_hidden)[:, : sizes.n_hidden]
+    rescaling = Rescaling(shift + 1, shift)
+    return lambda: backend.half_features(Z[: len(out)], nodes, out, rescaling), out.nbytes
+
+
+HALF_CEILINGS = {HALF: half_ceiling}
+HALF_OPERATIONS = {"half-gram": (half_gram, HALF), "half-features": (half_features, BANDWIDTH)}
 CEILINGS = {RANK_K: rank_k_ceiling, BANDWIDTH: bandwidth_ceiling, EXP: exp_ceiling}
 OPERATIONS = {
     "features": (features, EXP),
@@ -172,7 +197,8 @@ OPERATIONS = {
 
 def time_operation(name, backend, sizes, timed, record, **options):
     """Time an operation, or the ceiling of that name."""
-    builder, ceiling = OPERATIONS.get(name) or (CEILINGS[name], name)
+    found = (OPERATIONS | HALF_OPERATIONS).get(name)
+    builder, ceiling = found or ((CEILINGS | HALF_CEILINGS)[name], name)
     # As a fit runs them: growth leaves BLAS its threads, and the solvers spread their own work.
     with backend.active() if name in (*CEILINGS, "greville-step") else backend.exclusive():
         function, work = builder(backend, sizes)
@@ -184,11 +210,15 @@ def time_operation(name, backend, sizes, timed, record, **options):
 def share_of_ceiling(rows, job, model):
     """`rows` also hold the ceilings, under the model "ceiling"."""
 
-    def rate(found):
+    def best(found):
         return found.most("work") / found.least("seconds")
 
     found = rows.where(job=job, model=model)
-    return rate(found) / rate(rows.where(job=tuple(found.values("ceiling")), model="ceiling"))
+    return best(found) / best(rows.where(job=tuple(found.values("ceiling")), model="ceiling"))
+
+
+def rate(row):
+    return f"{row['work'] / row['seconds'] / 1e9:,.2f} {_UNITS[row['ceiling']]}"
 
 
 def shares_table(rows):
@@ -199,7 +229,7 @@ def shares_table(rows):
                 row["job"],
                 row["model"],
                 show(1e3 * row["seconds"], ",.2f"),
-                f"{row['work'] / row['seconds'] / 1e9:,.2f} {_UNITS[row['ceiling']]}",
+                rate(row),
                 show(
                     share_of_ceiling(rows, row["job"], row["model"]), ".0%", f" of {row['ceiling']}"
                 ),

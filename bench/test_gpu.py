@@ -1,27 +1,83 @@
-"""Fits, predictions and operations on a GPU, beside CuPy by hand. All data is synthetic."""
+"""Fits, predictions and operations on a GPU, beside peers by hand. All data is synthetic."""
 
+import math
+import sys
+import time
 from contextlib import nullcontext
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from importlib import import_module
 
+import numpy as np
 import pytest
 
 from bench import operations
-from bench.fixed import ALPHA, choices, ours
-from bench.operations import CEILINGS, OPERATIONS, time_operation
+from bench.by_hand import InCuml, InCupy, InTorch
+from bench.fixed import choices, ours
+from bench.operations import HALF, share_of_ceiling, time_operation
 from bench.peers import NotRun, require_memory
 from bench.results import Rows
-from bench.tables import show, speeds, table
+from bench.tables import share, show, speeds, table, target, targets
 from bench.tasks import draw_nodes, friedman
+from gpuelm import ELMRegressor
 from gpuelm.backend import cuda
 from gpuelm.backend.cuda.dense import DenseBackend
 from gpuelm.backend.errors import CudaUnavailableError, cuda_is_required
 
-# Rows, inputs and nodes.
-JOBS = [(200_000, 20, 4000), (1_000_000, 20, 1000), (50_000, 784, 4000)]
+
+@dataclass(frozen=True)
+class Job:
+    """With no `n_hidden`, a fit at gpuelm's defaults. `home` is where the rows lie."""
+
+    n_rows: int
+    n_features: int
+    n_hidden: int | None
+    n_outputs: int = 1
+    stage: str = "fit"
+    home: str = "device"
+
+    def __str__(self):
+        nodes = f"L = {self.n_hidden:,}" if self.n_hidden else "defaults"
+        outputs = f", {self.n_outputs} outputs" * (self.n_outputs > 1)
+        return (
+            f"{self.stage} {self.n_rows:,} × {self.n_features}{outputs}, {nodes}, {self.home} rows"
+        )
+
+    def shrunk(self):
+        nodes = self.n_hidden and 20 + self.n_hidden // 1000
+        return replace(self, n_rows=200, n_features=min(self.n_features, 70), n_hidden=nodes)
+
+
+MAIN, DEFAULT = Job(10**6, 20, 4000), Job(10**6, 20, None)
+# The longest come last, where a slow card runs out of time.
+JOBS = [MAIN, DEFAULT, Job(10**6, 20, 1000), replace(MAIN, stage="predict")]
+JOBS += [replace(MAIN, home="host"), Job(60_000, 784, 32_000, 10), Job(10**6, 20, 16_000)]
+OURS = {"gpuelm": "auto", "gpuelm, no tensor cores": False}
+PEERS = {"CuPy float32": InCupy, "cuML Ridge": InCuml}
+PEERS |= {f"PyTorch {name}": partial(InTorch, name) for name in ("float32", "TF32", "float16")}
+CEILINGS = operations.CEILINGS | operations.HALF_CEILINGS
+OPERATIONS = operations.OPERATIONS | operations.HALF_OPERATIONS
 SIZES = operations.Sizes(n_rows=400_000, gram_rows=100_000)
 STAND_IN = "the stand-in for CuPy"
+_SECONDS, _SECONDS_A_JOB, _MOST_ROUNDS, _EQUAL_SCORE = 220, 15, 5, 0.001
 _task = lru_cache(1)(friedman)
+
+
+@pytest.fixture(scope="module")
+def seconds_left():
+    end = time.perf_counter() + _SECONDS
+    return lambda: end - time.perf_counter()
+
+
+@pytest.fixture
+def say(capsys, pytestconfig):
+    """Prints at once, so that a run that is cut short has shown its results."""
+
+    def say(text):
+        with capsys.disabled():
+            print("" if pytestconfig.getoption("emulated") else f"\n{text}", end="", flush=True)
+
+    return say
 
 
 @pytest.fixture(scope="module")
@@ -47,95 +103,129 @@ def cupy(_cupy_in_force, record, monkeypatch):
     return import_module("cupy")
 
 
-class ByHand:
-    """Ridge regression on sigmoid features in float32, written in CuPy with H held whole."""
-
-    def __init__(self, cupy, nodes):
-        self.cupy = cupy
-        self.weights = cupy.asarray(nodes["weights"].astype("float32"))
-        self.bias = cupy.asarray(nodes["bias"].astype("float32"))
-
-    def _features(self, X):
-        """sigmoid(z) - 1/2, as tanh(z/2)/2 with the outer half left to the caller."""
-        H = self.cupy.asarray(X) @ (self.weights / 2)
-        H += self.bias / 2
-        return self.cupy.tanh(H, out=H)
-
-    def fit(self, X, y):
-        cupy, H, y = self.cupy, self._features(X), self.cupy.asarray(y)
-        means = H.mean(axis=0)
-        H -= means
-        gram = H.T @ H + 4 * ALPHA * cupy.eye(H.shape[1], dtype="float32")
-        self.coef = cupy.linalg.solve(gram, H.T @ (y - y.mean()))
-        self.intercept = y.mean() - means @ self.coef
-        return self
-
-    def predict(self, X):
-        result = self._features(X) @ self.coef + self.intercept
-        return result if isinstance(X, self.cupy.ndarray) else self.cupy.asnumpy(result)
-
-
-@pytest.mark.parametrize("model", ["gpuelm", "by-hand-cupy"])
-@pytest.mark.parametrize("stage", ["fit", "predict"])
-@pytest.mark.parametrize("home", ["host", "device"])
-@pytest.mark.parametrize(("n_rows", "n_features", "n_hidden"), JOBS)
-def test_model(n_rows, n_features, n_hidden, home, stage, model, cupy, timed, record, quick):
-    if quick:
-        n_rows, n_features, n_hidden = n_rows // 1000, min(n_features, 70), n_hidden // 100
-    job = f"{stage} {n_rows:,} × {n_features}, L = {n_hidden:,}, data on the {home}"
-    record(job=job, model=model, rows=n_rows)
-    task = _task(n_rows, n_features)
-    X, y, X_test = (array.astype("float32") for array in (task.X, task.y, task.X_test))
-    if home == "device":
-        X, y = cupy.asarray(X), cupy.asarray(y)
-    nodes = draw_nodes(task.X, n_hidden)
-    if model == "gpuelm":
-        estimator = ours(nodes, device="cuda:0")
-    else:
-        require_memory(5 * n_rows * n_hidden, cuda.get_backend(0).available_memory())
-        estimator = ByHand(cupy, nodes)
-    # A whole untimed fit, as the solver decides which kernels have to be compiled.
-    predicted = estimator.fit(X, y).predict(X_test)
-    function = (lambda: estimator.fit(X, y)) if stage == "fit" else (lambda: estimator.predict(X))
-    timed(function, budget=1.0, synchronize=cupy.cuda.Device(0).synchronize)
-    try:
-        record(score=task.score(predicted), note=choices(estimator) if model == "gpuelm" else "")
-    except ValueError as error:
-        if model == "gpuelm":
-            raise
-        raise NotRun("its predictions are not finite") from error
-
-
 @pytest.mark.parametrize(
     ("name", "version"),
     [(name, "ceiling") for name in CEILINGS]
     + [(name, version) for name in OPERATIONS for version in ("gpuelm", "portable")],
 )
-def test_operation(name, version, cupy, timed, record, quick):
+def test_operation(name, version, cupy, timed, record, quick, say, seconds_left):
     record(model=version)
     backend, sizes = cuda.get_backend(0), operations.QUICK if quick else SIZES
     require_memory(6 * sizes.n_rows * sizes.n_hidden, backend.available_memory())
+    if name.startswith(HALF) and not backend.has_tensor_cores():
+        raise NotRun("the card has no tensor cores")
     if version == "portable":
         block_bytes, backend = backend.block_bytes, DenseBackend(cupy, 0)
         backend.block_bytes = block_bytes
     synchronize = cupy.cuda.Device(0).synchronize
-    time_operation(name, backend, sizes, timed, record, budget=1.0, synchronize=synchronize)
+    time_operation(name, backend, sizes, timed, record, budget=0.3, synchronize=synchronize)
+    say(f"{name}, {version}: {operations.rate(record.row)} ")
+
+
+def _release_memory(cupy):
+    """Each library keeps a pool, which the next one cannot use."""
+    cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
+def _to_host(predicted):
+    if hasattr(predicted, "cpu"):
+        return predicted.cpu().numpy()
+    return predicted if isinstance(predicted, np.ndarray) else predicted.get()
+
+
+def _enter(model, job, task, nodes, X, y, cupy):
+    """Fit once, which compiles the kernels. Return the function to time, and the model's row."""
+    if model in PEERS:
+        estimator = PEERS[model](cupy, nodes, cuda.get_backend(0).available_memory())
+    elif nodes:
+        estimator = ours(nodes, device="cuda:0", tensor_cores=OURS[model])
+    else:
+        estimator = ELMRegressor(device="cuda:0", tensor_cores=OURS[model], random_state=0)
+        estimator.set_params(verbose=False, n_hidden=min(1000, job.n_rows // 8))
+    predicted = _to_host(estimator.fit(X, y).predict(task.X_test.astype("float32")))
+    if not np.isfinite(predicted).all():
+        raise NotRun("its predictions are not finite")
+    row = {"score": task.score(predicted), "note": choices(estimator) if model in OURS else ""}
+    return partial(estimator.fit, X, y) if job.stage == "fit" else partial(
+        estimator.predict, X
+    ), row
+
+
+@pytest.mark.parametrize("job", JOBS, ids=str)
+def test_race(job, cupy, record, quick, say, seconds_left):
+    job, backend = job.shrunk() if quick else job, cuda.get_backend(0)
+    task = _task(job.n_rows, job.n_features, job.n_outputs)
+    X, y = (array.astype("float32") for array in (task.X, task.y))
+    X, y = (cupy.asarray(X), cupy.asarray(y)) if job.home == "device" else (X, y)
+    nodes = job.n_hidden and draw_nodes(task.X, job.n_hidden)
+    rows, functions, faults = {}, {}, []
+    record(race=[])
+
+    def run(function):
+        cupy.cuda.Device(0).synchronize()
+        start = time.perf_counter()
+        function()
+        cupy.cuda.Device(0).synchronize()
+        return time.perf_counter() - start
+
+    # A fit in float32 takes about this long, from the time of a product of a thousandth its size.
+    A = backend.zeros((job.n_rows // 10, (job.n_hidden or 1000) // 10), "float32")
+    slowest = 0 if quick else 1000 * min(run(lambda: A.T @ A) for _ in range(2))
+    for model in [*OURS, *(PEERS if nodes else ())]:
+        row = rows[model] = {"job": str(job), "model": model, "rows": job.n_rows}
+        record.row["race"].append(row)
+        try:
+            if seconds_left() < 2 * slowest:
+                raise NotRun("out of time")
+            _release_memory(cupy)
+            functions[model], found = _enter(model, job, task, nodes, X, y, cupy)
+            row |= found | {"seconds": run(functions[model])}
+        except Exception as error:
+            functions.pop(model, None)
+            row["note"] = str(error) if isinstance(error, NotRun) else f"failed: {error!r:.200}"
+            faults += [error] * (model in OURS and not isinstance(error, NotRun))
+        figures = f"{show(row.get('seconds'))} s, R² {show(row.get('score'), '.4f')}"
+        say(f"{job}: {model}: {figures} {row['note']} ")
+
+    # More rounds, taking turns. Each timed call follows one that has filled its library's pool.
+    a_round = 2 * sum(rows[model]["seconds"] for model in functions) or math.inf
+    for _ in range(min(_MOST_ROUNDS, int(min(_SECONDS_A_JOB, seconds_left()) // a_round))):
+        for model, function in () if quick else functions.items():
+            _release_memory(cupy)
+            function()
+            rows[model]["seconds"] = min(rows[model]["seconds"], run(function))
+    if faults:
+        raise faults[0]
+
+
+def _targets(rows, races):
+    main = races.where(job=str(MAIN))
+    is_equal = main.most("score", model="gpuelm") >= main.most("score") - _EQUAL_SCORE
+    speedup = main.speedup("gpuelm", "PyTorch TF32") if is_equal else math.nan
+    seconds = races.least("seconds", job=str(DEFAULT), model="gpuelm")
+    half_share = share_of_ceiling(rows, "half-gram", "gpuelm")
+    yield target(f"{MAIN}: speed over PyTorch in TF32, at an equal score", speedup, "≥", 2)
+    yield target(str(DEFAULT), seconds, "<", 0.1, ".3f", " s")
+    yield share("the float16 Gram matrix, of the half-precision ceiling", half_share, "≥", 0.6)
 
 
 def report(rows):
+    races = Rows(row for race in rows.values("race") for row in race)
     if not (gpus := rows.distinct("gpu")):
         yield rows[0]["note"]
     elif STAND_IN in gpus:
-        ran = len(rows.values("seconds"))
+        ran = len(rows.values("seconds") + races.values("seconds"))
         yield f"{ran} cases ran on {STAND_IN}, on the CPU. Their times say nothing of a GPU."
-        scored = (row for row in rows if "score" in row)
-        lines = ([row["job"], row["model"], show(row["score"], ".4f")] for row in scored)
-        yield table(["job", "model", "test R²"], lines)
+        lines = ([r["job"], r["model"], show(r.get("score"), ".4f"), r["note"]] for r in races)
+        yield table(["job", "model", "test R²", "note"], lines)
     else:
         yield gpus[-1]
-        yield speeds(Rows(row for row in rows if "rows" in row), memory=False)
-        yield '"gpuelm" uses the fused kernels, and "portable" only CuPy on the same GPU.'
+        yield speeds(races, memory=False)
+        yield '"gpuelm" uses our kernels and gemmEx, and "portable" only CuPy on the same GPU.'
         yield operations.shares_table(rows)
         gains = ((name, rows.where(job=name).speedup("gpuelm", "portable")) for name in OPERATIONS)
         lines = ([name, show(gain, ".2f", "×")] for name, gain in gains)
         yield table(["operation", "speed of fused over portable"], lines)
+        yield targets(_targets(rows, races))

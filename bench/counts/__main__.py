@@ -24,8 +24,8 @@ def fixed(task):
     return ours(draw_nodes(task.X, 4000), device="cuda")
 
 
-JOBS = [("default", default, rows) for rows in (24_000, 250_000, 1_000_000)]
-JOBS += [("L = 4,000, alpha fixed", fixed, 200_000)]
+JOBS = [("default", default, rows) for rows in (24_000, 1_000_000)]
+JOBS += [("L = 4,000, alpha fixed", fixed, 1_000_000)]
 
 
 def count(build, n_rows, meter, counters):
@@ -33,7 +33,7 @@ def count(build, n_rows, meter, counters):
     task, traffic, seconds = friedman(n_rows), Counter(), []
     model, (X, y) = build(task), (counters.cupy.asarray(a, "float32") for a in (task.X, task.y))
     with by_numpy(meter, traffic):
-        for _ in range(_ROUNDS):
+        for _ in range(_ROUNDS if build is default else 1):
             counters.reset()
             traffic.clear()
             seconds.append(meter.host_seconds(lambda: model.fit(X, y)))
@@ -42,6 +42,8 @@ def count(build, n_rows, meter, counters):
         "test R²": f"{task.score(model.set_params(device='cpu').predict(task.X_test)):.4f}",
         "launches of our kernels": f"{counters.launches.total():,}",
         "CuPy calls that launch": f"{meter.calls:,}",
+        "gemmEx calls": f"{counters.gemm_calls.total():,}",
+        "TFLOP on tensor cores": f"{counters.gemm_flops.total() / 1e12:.2f}",
         "host syncs": counters.syncs,
         "kB uploaded": f"{counters.bytes_up / 1e3:,.0f}",
         "kB downloaded": f"{counters.bytes_down / 1e3:,.0f}",
@@ -55,7 +57,7 @@ def main():
     with (
         Meter().attached() as meter,
         standin.installed() as counters,
-        mock.patch.object(CudaBackend, "available_memory", lambda _: 16 * 10**9),
+        mock.patch.object(CudaBackend, "available_memory", lambda _: 12 * 10**9),
     ):
         columns = {
             f"{name}, {n:,} rows": count(build, n, meter, counters) for name, build, n in JOBS

@@ -8,7 +8,7 @@ from unittest import mock
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cuda.launchers import Launchers
-from gpuelm.backend.nodes import NodeArrays
+from gpuelm.backend.nodes import NodeArrays, Rescaling
 from tests.harness import standin
 from tests.harness.standin.array import unwrap, wrap
 from tests.harness.standin.counters import tally
@@ -25,6 +25,11 @@ def _on_cpu(nodes):
 
 def features(Z, nodes, out, shift):
     return CPU.features(unwrap(Z), _on_cpu(nodes), unwrap(out), unwrap(shift)), out.nbytes
+
+
+def half_features(Z, nodes, out, rescaling):
+    rescaling = Rescaling(*unwrap((rescaling.scale, rescaling.shift, rescaling.root)))
+    return CPU.half_features(unwrap(Z), _on_cpu(nodes), unwrap(out), rescaling), out.nbytes
 
 
 def sketch(S, A, buckets, signs):
@@ -63,6 +68,6 @@ def by_numpy(meter, traffic):
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(RawKernel, "__call__", call))
-        for compute in features, sketch, sweep:
+        for compute in features, half_features, sketch, sweep:
             stack.enter_context(replaced(compute))
         yield

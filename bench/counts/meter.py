@@ -59,8 +59,9 @@ class Meter:
     @contextmanager
     def attached(self):
         """Enter before the stand-in is first installed, as the array API's wrappers copy names."""
+        cublas = standin.MODULES["cupy"].cuda.cublas
         with ExitStack() as stack:
-            for home in *standin.MODULES.values(), ndarray, RawKernel:
+            for home in *standin.MODULES.values(), cublas, ndarray, RawKernel:
                 for name, value in list(vars(home).items()):
                     if isfunction(value) and name != "errstate":
                         stack.enter_context(

@@ -193,7 +193,8 @@ def test_float16_storage_leaves_the_test_score(modelled, name):
     task = tasks.real(name)
     estimator = ELMClassifier if task.classify else ELMRegressor
     half, plain = (
-        estimator(tensor_cores=wish, random_state=0).fit(task.X, task.y) for wish in (True, False)
+        estimator(solver="direct", tensor_cores=wish, random_state=0).fit(task.X, task.y)
+        for wish in (True, False)
     )
     assert half.tensor_cores_
     assert task.score(half.predict(task.X_test)) == pytest.approx(

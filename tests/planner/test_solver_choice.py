@@ -1,10 +1,12 @@
 import pytest
 
-from gpuelm.backend import cuda
+from gpuelm.backend import Backend, cuda
 from gpuelm.backend.cpu import CPU
+from gpuelm.backend.cuda.card import rates_of
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.costs import choose_solver
+from gpuelm.planner.costs import choose_solver, mapping_flops, plan_tensor_cores, prefers_factors
 from gpuelm.planner.shape import Options, Shape
+from tests.harness.standin.runtime import card
 
 
 @pytest.mark.parametrize(
@@ -36,3 +38,51 @@ def test_a_gpu_chooses_by_its_own_rates(emulated):
     job, budget = (Shape(200_000, 1000, 1, True, "float32"), Options(0.1)), Budget(10**10, 10**10)
     assert choose_solver(*job, CPU, budget, 120) == "sketch"
     assert choose_solver(*job, cuda.get_backend(0), budget, 120) == "direct"
+
+
+CARDS = {
+    "T4": card("Tesla T4", (7, 5), 40, 1590, 5001, 256, 32),
+    "H100": card("NVIDIA H100 80GB HBM3", (9, 0), 132, 1980, 2619, 5120, 2),
+}
+
+
+def on(name):
+    backend = Backend(None, None)
+    backend.rates, backend.sync_interval = rates_of(CARDS[name]), 8
+    return backend
+
+
+@pytest.mark.parametrize(
+    ("name", "float32", "half", "bandwidth"),
+    [("T4", 8.1e12, 65e12, 320e9), ("H100", 67e12, 989e12, 3.35e12)],
+)
+def test_rates_are_those_of_the_data_sheet(name, float32, half, bandwidth):
+    rates = rates_of(CARDS[name])
+    assert rates.byte == pytest.approx(float32 / bandwidth, rel=0.02)
+    assert rates.half == pytest.approx(float32 / half, rel=0.1)
+
+
+@pytest.mark.parametrize("name", CARDS)
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "n_targets", "alpha", "expected"),
+    [
+        (10**6, 1000, 1, 1.0, {"direct"}),
+        (10**6, 4000, 1, 1.0, {"direct", "sketch"}),
+        (10**7, 32_000, 1, 1e4, {"sketch"}),
+        (10**6, 4000, 200, None, {"direct"}),
+        (60_000, 32_000, 10, 1.0, {"direct"}),
+        (10**6, 4000, 1, 0.0, {None}),
+        (5000, 200, 1, 1.0, {None}),
+        (10**6, 50, 1, 1.0, {None}),
+    ],
+)
+def test_tensor_cores_are_used_where_they_pay(name, n_rows, n_columns, n_targets, alpha, expected):
+    job = Shape(n_rows, n_columns, n_targets, True, "float32"), Options(alpha), on(name)
+    budget, entry = Budget(64 * 10**9, 64 * 10**9), mapping_flops(job[2], 20, 1)
+    assert plan_tensor_cores("auto", *job, budget, entry, insists=False) in expected
+
+
+@pytest.mark.parametrize("name", CARDS)
+def test_a_large_eigendecomposition_gives_way_to_factors(name):
+    small, large = (Shape(10**6, n, 1, True, "float32") for n in (100, 16_000))
+    assert (prefers_factors(small, on(name)), prefers_factors(large, on(name))) == (False, True)

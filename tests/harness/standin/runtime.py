@@ -166,6 +166,9 @@ class MemoryPool:
     def free_bytes(self):
         return 0
 
+    def free_all_blocks(self):
+        pass
+
     def used_bytes(self):
         return 0
 
