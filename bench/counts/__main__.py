@@ -33,7 +33,7 @@ def count(build, n_rows, meter, counters):
     task, traffic, seconds = friedman(n_rows), Counter(), []
     model, (X, y) = build(task), (counters.cupy.asarray(a, "float32") for a in (task.X, task.y))
     with by_numpy(meter, traffic):
-        for _ in range(_ROUNDS if build is default else 1):
+        for _ in range(_ROUNDS if build is default else 2):
             counters.reset()
             traffic.clear()
             seconds.append(meter.host_seconds(lambda: model.fit(X, y)))

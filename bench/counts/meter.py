@@ -67,4 +67,6 @@ class Meter:
                         stack.enter_context(
                             mock.patch.object(home, name, self.on_device(value, name))
                         )
+            address = property(self.on_device(ndarray.data.fget))  # it registers the allocation
+            stack.enter_context(mock.patch.object(ndarray, "data", address))
             yield self

@@ -253,7 +253,7 @@ class Backend:
     def eigh(self, A: Array, *, check: bool = True) -> tuple[Array, Array]:
         """Return the ascending eigenvalues of symmetric matrices, and eigenvectors as columns.
 
-        A is one matrix or a stack. Without `check` nothing waits, and a failure gives garbage.
+        A is one matrix or a stack. Without `check` no status is read: a failure gives garbage.
         """
         values, vectors = self.xp.linalg.eigh(self.symmetric(A))
         return values, vectors

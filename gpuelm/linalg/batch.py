@@ -21,7 +21,7 @@ def solve_batch(
 
     `blocks` is (C, N, n + 1 + K), with each matrix in its first n columns, and is overwritten.
     Returns the coefficients, (C, K, n + 1), and the weighted squared errors of the rows from
-    `first` on, which are NaN where unknown. Unless N <= n, nothing waits for the device.
+    `first` on, which are NaN where unknown. Unless N <= n, nothing is read from the device.
     With `is_half`, the Gram matrices are made on tensor cores, and nothing checks them.
     """
     xp, (_, n_rows, width), dtype = backend.xp, blocks.shape, backend.dtype_of(blocks)

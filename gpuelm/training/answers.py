@@ -57,4 +57,5 @@ def scores(state: Any, backend: Backend, dtype: str, X: Any, *, form: str) -> Ar
     chosen, first = _decide(coding, backend, outputs)[:, None], xp.argmax(values, axis=1)[:, None]
     top = xp.take_along_axis(values, first, axis=1)
     wins = backend.arange(0, values.shape[1]) == xp.where(first == chosen, -1, chosen)
-    return xp.where(wins, xp.nextafter(top, xp.full_like(top, np.inf)), values)
+    next_up = xp.nextafter(top, xp.full_like(top, np.inf))  # from 0 a subnormal, which GPUs flush
+    return xp.where(wins, xp.maximum(next_up, top + float(np.finfo(dtype).tiny)), values)

@@ -113,7 +113,8 @@ def growth(dtype):
 
 def tensor_cores(_):
     for n_features in 5, 67:
-        model("cuda", "float32", tensor_cores=True).fit(*data(n_features))
+        every = tuple(ACTIVATIONS)
+        model("cuda", "float32", activation=every, tensor_cores=True).fit(*data(n_features))
 
 
 WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch, growth, tensor_cores]

@@ -68,7 +68,7 @@ def test_rates_are_those_of_the_data_sheet(name, float32, half, bandwidth):
     [
         (10**6, 1000, 1, 1.0, {"direct"}),
         (10**6, 4000, 1, 1.0, {"direct", "sketch"}),
-        (10**7, 32_000, 1, 1e4, {"sketch"}),
+        (10**6, 32_000, 1, 1e4, {"direct", "sketch"}),
         (10**6, 4000, 200, None, {"direct"}),
         (60_000, 32_000, 10, 1.0, {"direct"}),
         (10**6, 4000, 1, 0.0, {None}),
@@ -86,3 +86,12 @@ def test_tensor_cores_are_used_where_they_pay(name, n_rows, n_columns, n_targets
 def test_a_large_eigendecomposition_gives_way_to_factors(name):
     small, large = (Shape(10**6, n, 1, True, "float32") for n in (100, 16_000))
     assert (prefers_factors(small, on(name)), prefers_factors(large, on(name))) == (False, True)
+
+
+def test_the_slower_card_turns_to_the_sketch_sooner():
+    def choice(name):
+        job = Shape(10**6, 16_000, 1, True, "float32"), Options(100.0), on(name)
+        budget, entry = Budget(64 * 10**9, 64 * 10**9), mapping_flops(job[2], 20, 1)
+        return plan_tensor_cores("auto", *job, budget, entry, insists=False)
+
+    assert (choice("T4"), choice("H100")) == ("sketch", "direct")

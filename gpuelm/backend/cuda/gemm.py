@@ -11,17 +11,18 @@ import numpy as np
 from gpuelm.backend.cuda.layout import has_dense_rows, stride
 from gpuelm.backend.portable import HALF_PANEL, HALF_RUN, Array
 
-_TYPES = {"float32": 0, "float16": 2}  # cudaDataType_t
+_TYPES = {np.float32: 0, np.float16: 2}  # cudaDataType_t
 _COMPUTE_FLOAT32, _COMPUTE_TF32 = 68, 77  # cublasComputeType_t
 _DEFAULT_ALGORITHM = -1
 _SCALARS = np.array([0, 1], np.float32)  # cuBLAS reads alpha and beta from host memory
+_ZERO, _ONE = _SCALARS.ctypes.data, _SCALARS[1:].ctypes.data
 
 
 def _operand(matrix: Array) -> tuple[int, int, int]:
     """The address, type and leading dimension of a matrix's transpose, in column-major terms."""
     if matrix.size == 0 or not has_dense_rows(matrix):
         raise ValueError("gemmEx needs non-empty matrices with dense rows.")
-    return matrix.data.ptr, _TYPES[matrix.dtype.name], max(stride(matrix), matrix.shape[1])
+    return matrix.data.ptr, _TYPES[matrix.dtype.type], max(stride(matrix), matrix.shape[1])
 
 
 class Gemm:
@@ -44,12 +45,11 @@ class Gemm:
             raise ValueError(f"The shapes {A.shape}, {B.shape} and {out.shape} do not match.")
         if A.dtype != B.dtype or out.dtype != np.float32:
             raise ValueError(f"gemmEx cannot make {out.dtype} from {A.dtype} and {B.dtype}.")
-        zero, one = _SCALARS.ctypes.data, _SCALARS.ctypes.data + _SCALARS.itemsize
         # To cuBLAS a C-ordered matrix is its transpose, so it is asked for outᵀ = Bᵀ op(A)ᵀ.
         self._cuda.cublas.gemmEx(
             self._cuda.get_cublas_handle(),
             *(0, int(transposed), B.shape[1], n_rows, depth),
-            *(one, *_operand(B), *_operand(A), one if add else zero, *_operand(out)),
+            *(_ONE, *_operand(B), *_operand(A), _ONE if add else _ZERO, *_operand(out)),
             _COMPUTE_TF32 if A.dtype == np.float32 and self._has_tf32 else _COMPUTE_FLOAT32,
             _DEFAULT_ALGORITHM,
         )
