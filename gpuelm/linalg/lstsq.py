@@ -1,8 +1,9 @@
 """``lanczos_lstsq`` and ``sketch_lstsq``: the iterative solvers on the caller's own matrices."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,6 +17,9 @@ from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import sketch_size
 from gpuelm.planner.shape import Options
 
+# Columns whose sizes differ by more than this factor cost an iteration that many digits.
+_UNLIKE = 100.0
+
 
 @dataclass(frozen=True, eq=False)
 class LstsqResult:
@@ -25,9 +29,11 @@ class LstsqResult:
     ----------
     solution : array of shape (L,) or (L, K), as B is
     n_iter : int
-        Bidiagonalization steps taken.
+        Bidiagonalization steps taken: after a second solve, those of the longer one.
     converged : bool
-        Whether the iteration reached the minimum itself.
+        Whether the objective is at its minimum: to rounding for ``lanczos_lstsq``, and to `tol`
+        for ``sketch_lstsq``. That holds whatever the sizes of A's columns, but leaves out any
+        combination of them that cancels to rounding. It bounds the error of ``A x``, not of x.
     residual_norm : float, or array of shape (K,)
         ``‖A x - b‖`` for each column, computed from the solution.
     """
@@ -36,6 +42,12 @@ class LstsqResult:
     n_iter: int
     converged: bool
     residual_norm: Any
+
+
+class _Found(NamedTuple):
+    coef: Array
+    n_iter: int
+    converged: bool
 
 
 class _System:
@@ -47,12 +59,39 @@ class _System:
         self.operator = MatrixOperator(matrix, self.targets)
         self.alpha = min(alpha / matrix.unit / matrix.unit, 1e30)
 
-    def result(self, coef: Array, n_iter: int, converged: bool) -> LstsqResult:
-        matrix, backend, xp = self.matrix, self.matrix.backend, self.matrix.backend.xp
+    def _residuals(self, coef: Array) -> tuple[Array, Array]:
+        """``A x - b`` for each right-hand side, and its sum of squares."""
+        xp = self.matrix.backend.xp
         residuals = xp.asarray(self.targets, copy=True)
-        squares = matrix.sweep(coef, residuals, xp.ones_like(coef[:, 0]))[:, -1]
-        norms = np.sqrt(backend.to_host(squares)) * self._units[:, 0]
-        solution = backend.cast(coef * backend.upload(self._units / matrix.unit), matrix.dtype)
+        return residuals, self.matrix.sweep(coef, residuals, xp.ones_like(coef[:, 0]))[:, -1]
+
+    def _unscaled(self, coef: Array) -> Array:
+        return coef * self.matrix.backend.upload(self._units / self.matrix.unit)
+
+    def _corrected(self, found: _Found, method: Callable[["_System"], _Found]) -> _Found:
+        """Solve again for what is left, with columns of one size, if theirs are far apart.
+
+        Rounding in the large columns hides the small ones from the first solve. Scaling from the
+        start would not give the solution of least norm, and a correction keeps that.
+        """
+        matrix, backend, root = self.matrix, self.matrix.backend, self.alpha**0.5
+        sizes = np.hypot(matrix.column_sizes(), root)
+        sizes = np.where(sizes > float(np.finfo(matrix.dtype).tiny) ** 0.5, sizes, sizes.max())
+        if sizes.max() <= _UNLIKE * sizes.min():
+            return found
+        factors = 2.0 ** -np.round(np.log2(sizes))
+        left = backend.cast(self._residuals(found.coef)[0], "float64")
+        left = backend.xp.concat([left, root * found.coef], axis=1) if root else left
+        system = _System(matrix.equilibrated(factors, self.alpha), left.T, 0.0)
+        step = method(system)
+        coef = found.coef - system._unscaled(step.coef) * backend.upload(factors)
+        return _Found(coef, max(found.n_iter, step.n_iter), step.converged)
+
+    def solve(self, method: Callable[["_System"], _Found]) -> LstsqResult:
+        matrix, backend, found = self.matrix, self.matrix.backend, method(self)
+        coef, n_iter, converged = self._corrected(found, method) if found.converged else found
+        norms = np.sqrt(backend.to_host(self._residuals(coef)[1])) * self._units[:, 0]
+        solution = backend.cast(self._unscaled(coef), matrix.dtype)
         if self._is_vector:
             solution, norm = solution[0, :], float(norms[0])
         else:
@@ -67,7 +106,8 @@ def lanczos_lstsq(
 
     Partial Lanczos bidiagonalization (after Tang and Han, 2009) takes `rank` steps from b, and
     then the SVD of the small bidiagonal matrix. Each step reads A once for all the columns. It
-    stops early when ``‖r‖ <= eps ‖b‖`` or ``‖Aᵀr - alpha x‖ <= eps ‖A‖ ‖r‖``.
+    stops early when ``‖r‖ <= eps ‖b‖`` or ``‖Aᵀr - alpha x‖ <= eps ‖A‖ ‖r‖``. If the sizes of
+    A's columns differ by over 100 times, a second solve on a scaled copy then corrects the answer.
 
     Parameters
     ----------
@@ -77,7 +117,7 @@ def lanczos_lstsq(
         The dimension of the subspace. None goes on to the minimum-norm solution.
     alpha : float
     random_state : None, int, RandomState or Generator
-        Accepted so that both solvers are called alike. This one draws no random numbers.
+        Accepted so that both solvers are called alike. It changes nothing here.
 
     Examples
     --------
@@ -87,16 +127,18 @@ def lanczos_lstsq(
     """
     alpha = check_number("alpha", alpha, low=0)
     rank = check_number("rank", rank, low=1, integer=True, other=(None,))
-    matrix = Matrix(A)
-    with matrix.exclusive():
-        system = _System(matrix, B, alpha)
-        shape, full = system.operator.shape, min(matrix.shape)
+
+    def method(system: _System) -> _Found:
+        shape, full = system.operator.shape, min(system.matrix.shape)
         targets = np.arange(shape.n_targets)
         solver = KrylovSolver(system.operator, targets, min(rank or full, full), system.alpha)
         for k, monitor, _ in solver.projection.run():
             if converged := bool(k == full or monitor.solved(shape.eps).all()):
                 break
-        return system.result(solver.solution(k, shape.n_targets)[:, :-1], k, converged)
+        return _Found(solver.solution(k, shape.n_targets)[:, :-1], k, converged)
+
+    with (matrix := Matrix(A)).exclusive():
+        return _System(matrix, B, alpha).solve(method)
 
 
 def sketch_lstsq(
@@ -113,7 +155,7 @@ def sketch_lstsq(
     The rows are hashed into a sketch a few times as tall as A is wide, whose Cholesky factor
     preconditions the bidiagonalization. That costs ``O(L³)`` and then one pass a step. If it has
     not converged after `max_iter` steps, a ``ConvergenceWarning`` says so and a direct solve in
-    float64 gives the answer.
+    float64 gives the answer. Columns of unlike sizes take a second solve, as in ``lanczos_lstsq``.
 
     Parameters
     ----------
@@ -137,21 +179,24 @@ def sketch_lstsq(
     tol = check_number("tol", tol, low=0, high=1, strict=True, other=(None,))
     max_iter = check_number("max_iter", max_iter, low=1, integer=True, other=(None,))
     seed = draw_seed(random_state)
-    matrix = Matrix(A)
-    backend = matrix.backend
-    with matrix.exclusive():
-        system = _System(matrix, B, alpha)
+
+    def method(system: _System) -> _Found:
         operator, options = system.operator, Options(system.alpha, tol=tol)
-        budget = Budget.of(None, backend)
+        backend, budget = operator.backend, Budget.of(None, operator.backend)
         size = sketch_size(operator.shape, options, backend, budget, is_stored=True)
         found = SketchedRidge(operator, size, seed).solve(system.alpha, None, tol, max_iter)
         coef = found.coef
         if not found.converged:
-            warnings.warn(
-                f"sketch_lstsq did not converge in {found.n_steps} steps, so a direct solve in "
-                "float64 finishes the job. Raise max_iter or alpha, or pass float64, to avoid it.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
             coef = backend.upload(operator.solve_directly(system.alpha))
-        return system.result(coef, found.n_steps, found.converged)
+        return _Found(coef, found.n_steps, found.converged)
+
+    with (matrix := Matrix(A)).exclusive():
+        result = _System(matrix, B, alpha).solve(method)
+    if not result.converged:
+        warnings.warn(
+            f"sketch_lstsq did not converge in {result.n_iter} steps, so a direct solve in "
+            "float64 finishes the job. Raise max_iter or alpha, or pass float64, to avoid it.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return result

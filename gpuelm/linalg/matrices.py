@@ -20,6 +20,7 @@ from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.shape import Shape
 
 _COLUMNS_AT_A_TIME = 64
+_PROBES = 8
 
 
 def real_array(array: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, Home]:
@@ -81,6 +82,34 @@ class Matrix:
         sizes = backend.to_host(xp.max(xp.abs(rows), axis=1))
         units = np.array([[power_of_two(size)] for size in sizes])
         return backend.contiguous(backend.cast(rows / backend.upload(units), self.dtype)), units
+
+    def column_sizes(self) -> np.ndarray:
+        """Each column's largest entry, or from a few products an estimate of its length."""
+        if (A := self.dense) is not None:
+            xp = self.backend.xp
+            return self.backend.fetch(xp.maximum(xp.max(A, axis=0), -xp.min(A, axis=0)))[0]
+        probes = np.random.default_rng(0).standard_normal((self.shape[0], _PROBES))
+        return np.abs(_finite(self.linear.rmatmat(probes.astype(self.dtype)))).mean(axis=1)
+
+    def equilibrated(self, factors: np.ndarray, alpha: float) -> "Matrix":
+        """Each column times its factor, with ``sqrt(alpha) I`` below it unless that is 0."""
+        backend, A, factors = self.backend, self.dense, factors.astype(self.dtype)
+        if A is not None:
+            parts = [A * backend.upload(factors)]
+            parts += [backend.upload(np.diag(factors * alpha**0.5))] if alpha else []
+            return Matrix(backend.xp.concat(parts) if alpha else parts[0])
+        A = self.linear @ aslinearoperator(scipy.sparse.diags_array(factors))
+        if not alpha:
+            return Matrix(A)
+        (n_rows, n), below = self.shape, factors * alpha**0.5
+        return Matrix(
+            LinearOperator(
+                (n_rows + n, n),
+                lambda v: np.concatenate([A.matvec(v.ravel()), below * v.ravel()]),
+                lambda u: A.rmatvec(u.ravel()[:n_rows]) + below * u.ravel()[n_rows:],
+                dtype=self.dtype,
+            )
+        )
 
     def exclusive(self) -> AbstractContextManager[Any]:
         """The context to solve in. An operator's products keep BLAS's threads."""

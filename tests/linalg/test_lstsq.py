@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -70,6 +72,45 @@ def test_singular_and_wide_systems_give_the_minimum_norm(solve, shape, alpha):
         result.solution, ridge(A, B, alpha), atol=2e-3 if solve is sketch_lstsq else 1e-9
     )
     assert not result.solution[:, 1].any()
+
+
+def exact_ridge(A, b, alpha):
+    """The normal equations, solved in rational arithmetic."""
+    M = np.vectorize(Fraction, [object])(np.column_stack([A, b]))
+    M = (M.T @ M + Fraction(alpha) * np.eye(M.shape[1], dtype=object))[:-1]
+    for i in range(len(M)):
+        pivot = M[i] / M[i, i]
+        M = M - np.outer(M[:, i], pivot)
+        M[i] = pivot
+    return M[:, -1].astype(float)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lanczos_has_lapacks_digits_despite_a_large_residual(backend, seed):
+    A = np.vander(np.arange(21.0 + 4 * seed), 6, increasing=True)
+    noise = np.random.default_rng(seed).standard_normal(len(A))
+    b = A.sum(axis=1) + 1e7 * (noise - A @ exact_ridge(A, noise, 0))
+    solution = backend.to_host(lanczos_lstsq(backend.upload(A), backend.upload(b)).solution)
+    assert_allclose(solution, exact_ridge(A, b, 0), rtol=1e-4)
+
+
+@both
+@pytest.mark.parametrize("wrap", [np.asarray, scipy.sparse.csr_array, aslinearoperator])
+@pytest.mark.parametrize("alpha", [0, 1e-14])
+def test_a_polynomial_of_degree_ten_converges_to_its_minimum(solve, wrap, alpha):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-9, -3, 82)
+    A, b = np.vander(x, 11), 1 + 0.05 * np.tanh(2 * x + 12) + 0.003 * rng.standard_normal(82)
+    result = solve(wrap(A), b, alpha=alpha, random_state=0)
+    assert result.converged
+    assert_allclose(result.solution, exact_ridge(A, b, alpha), rtol=1e-4)
+
+
+@both
+def test_columns_of_unlike_sizes_still_give_the_minimum_norm(solve):
+    A = sides(200, 3) * [1, 30, 1000]
+    A, B = np.column_stack([A, 5 * A[:, 0], np.zeros(200)]), sides(200, 2) + A[:, :1]
+    assert_allclose(solve(A, B, random_state=0).solution, ridge(A, B, 0), atol=1e-5)
 
 
 def test_a_rank_above_the_matrix_rank_is_harmless():
