@@ -55,8 +55,14 @@ def selection(model: Any, ax: "Axes | None" = None) -> "Axes":
         values, chosen = curve["rank"], model.rank_
         _whole_ticks(ax)
     shown = _curve(ax, values, curve["error"], "out-of-sample error")
-    label = f"chosen: {chosen:.3g}" if name == "alpha" else f"chosen: {chosen}"
-    ax.axvline(chosen, color="0.3", linestyle="--", label=label)
+    chosen = np.unique(chosen).tolist()  # with alpha="each" there are several
+    ends = [
+        f"{value:.3g}" if name == "alpha" else f"{value}"
+        for value in sorted({chosen[0], chosen[-1]})
+    ]
+    for value in chosen:
+        label = f"chosen: {' to '.join(ends)}" if value == chosen[0] else None
+        ax.axvline(value, color="0.3", linestyle="--", label=label)
     _finish(ax, name, "mean squared error", model, shown)
     return ax
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from gpuelm.backend import cuda as cuda_backend
 from gpuelm.backend.errors import CudaUnavailableError
@@ -73,3 +74,10 @@ def backend(request, use_cupy):
         chosen = cuda_backend.get_backend(0)
     with chosen.active():
         yield chosen
+
+
+@pytest.fixture
+def one_thread():
+    """For tests of many decompositions, which crawl when parallel tests' BLAS threads collide."""
+    with threadpool_limits(1):
+        yield

@@ -7,9 +7,12 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
+import gpuelm
 from bench import data
 from gpuelm.hidden.nodes import make_nodes
+from tests.harness.tools import require_module
 
+METHODS = ("direct", "svd", "lanczos", "sketch", "growth", "stream", "dask")
 _ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
 
 
@@ -77,3 +80,23 @@ def peak_bytes(job):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def by_method(method, X, y, size=200, classify=False, sample_weight=None, groups=None, **options):
+    """A model at its defaults, fitted by a solver or in another of `METHODS`."""
+    name = "Growing" * (method == "growth") + ("ELMClassifier" if classify else "ELMRegressor")
+    model = getattr(gpuelm, name)(size, random_state=0, **options)
+    if method == "stream":
+        for rows in np.array_split(np.arange(len(X)), 2 + len(X) // 4000):
+            model.partial_fit(X[rows], y[rows])
+        return model
+    if method == "dask":
+        X = require_module("dask.array").from_array(X, (len(X) // 3 + 1, -1))
+    elif method != "growth":
+        model.set_params(**{"resumable": True} if method == "resumable" else {"solver": method})
+    return model.fit(X, y, sample_weight, groups=groups)
+
+
+def coverage(model, X, y):
+    lower, upper = model.predict_interval(X)
+    return np.mean((lower <= y) & (y <= upper))

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpuelm._checks import check_number
-from gpuelm.data.inputs import check_rows, feature_names, is_dask
+from gpuelm.data.inputs import check_rows, feature_names, group_numbers, is_dask
+from gpuelm.data.sample import class_boost
 from gpuelm.data.source import Source
 from gpuelm.data.tally import Tally, tally_rows
 from gpuelm.data.targets import Coding
-from gpuelm.planner.rows import read_bytes
+from gpuelm.planner.rows import SAMPLE_ROWS, read_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,14 @@ class Dataset:
         """The rows that count, with their final weights."""
         coding, position = self.schema.coding, {"forgetting": forgetting, "n_before": n_before}
         class_weights = _class_weights(class_weight, self.tally, coding)
-        return self.source.configured(coding=coding, class_weights=class_weights, **position)
+        boost, totals = None, self.tally.totals
+        if totals is not None and self.source.n_rows > SAMPLE_ROWS:
+            if self.tally.labels is not None:  # a stream may know of more classes
+                totals = np.bincount(coding.codes(self.tally.labels), totals, len(coding.labels))
+            boost = class_boost(totals if class_weights is None else totals * class_weights)
+        return self.source.configured(
+            coding=coding, class_weights=class_weights, class_boost=boost, **position
+        )
 
     def for_fit(self, class_weight: Any = None, forgetting: float = 1.0) -> Source:
         """As ``weighted``, for data that must make a model on their own."""
@@ -52,19 +60,22 @@ class Dataset:
         return source
 
 
-def read_dataset(X: Any, y: Any, weight: Any, classify: bool, memory_limit: int | None) -> Dataset:
+def read_dataset(
+    X: Any, y: Any, weight: Any, classify: bool, memory_limit: int | None, groups: Any = None
+) -> Dataset:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     source: Source
     if is_dask(X):
         from gpuelm.data.distributed import DaskRows, example_row
 
-        names, source = feature_names(example_row(X)), DaskRows.of(X, y, weight, classify)
+        names, source = feature_names(example_row(X)), DaskRows.of(X, y, weight, classify, groups)
     else:
         if is_dask(y) or is_dask(weight):
             raise ValueError("y or sample_weight is a Dask collection, but X is not. Compute it.")
         names, rows = feature_names(X), check_rows(X, y, weight, classify)
-        source = replace(rows, read_bytes=read_bytes(memory_limit))
+        groups = None if groups is None else group_numbers(groups, rows.n_rows)
+        source = replace(rows, read_bytes=read_bytes(memory_limit), groups=groups)
     tally, coding = source.fold(tally_rows, Tally.merge), source.coding
     if classify:
         classes = tally.labels if coding.kind == "classes" else np.arange(coding.n_outputs)

@@ -11,7 +11,7 @@ import dask.array
 import numpy as np
 
 from gpuelm.backend import CPU, Backend, to_numpy
-from gpuelm.data.inputs import check_row_count, check_rows, host_array, is_dask
+from gpuelm.data.inputs import check_row_count, check_rows, group_numbers, host_array, is_dask
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import Coding
 
@@ -86,29 +86,35 @@ def _cut(piece: Any, start: int, stop: int) -> np.ndarray:
 
 
 def _run(
-    task: Callable[[Rows], T], X: Any, y: Any, weight: Any, classify: bool, fields: dict[str, Any]
+    task: Callable[[Rows], T],
+    X: Any,
+    y: Any,
+    weight: Any,
+    groups: Any,
+    classify: bool,
+    fields: dict[str, Any],
 ) -> T:
     if y.shape[1:] == (1,) and classify:
         y = np.asarray(to_numpy(y))[:, 0]
-    rows = check_rows(X, y, weight, classify)
+    rows = replace(check_rows(X, y, weight, classify), groups=groups)
     return task(rows.configured(**fields) if fields else rows)
 
 
 @dataclass(frozen=True, eq=False)
 class DaskRows:
-    """Delayed (X, y, weight) partitions, none of them empty, with the rows that count in each."""
+    """Delayed (X, y, weight, groups) partitions, none empty, with the rows that count in each."""
 
     local: ClassVar[bool] = False
     home: ClassVar[Backend] = CPU
 
-    partitions: list[tuple[Any, Any, Any]]
+    partitions: list[tuple[Any, ...]]
     counts: tuple[int, ...]
     n_features: int
     coding: Coding
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, X: Any, y: Any, weight: Any, classify: bool) -> "DaskRows":
+    def of(cls, X: Any, y: Any, weight: Any, classify: bool, groups: Any) -> "DaskRows":
         n_features, counts = example_row(X).shape[1], _row_counts(X)
         if not sum(counts):
             raise ValueError("X has no rows, but at least 1 is needed.")
@@ -120,12 +126,18 @@ class DaskRows:
         else:
             coding = Coding("classes") if shape in ((), (1,)) else Coding("multilabel", shape)
         columns = _pieces(X), _aligned(y, "y", counts), _aligned(weight, "sample_weight", counts)
-        rows = cls(list(zip(*columns, strict=True)), counts, n_features, coding, {})
+        groups = None if groups is None else group_numbers(groups, sum(counts))
+        partitions = zip(*columns, _aligned(groups, "groups", counts), strict=True)
+        rows = cls(list(partitions), counts, n_features, coding, {})
         return rows._keeping(counts)
 
     @property
     def n_rows(self) -> int:
         return sum(self.counts)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.partitions[0][3] is not None
 
     @property
     def row_bytes(self) -> int:

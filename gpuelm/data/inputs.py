@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from gpuelm.backend import CPU, Backend, is_foreign, locate, to_numpy
 from gpuelm.backend.devices import HOST, REAL, Home
 from gpuelm.data.source import Rows, is_on_disk
+from gpuelm.data.tally import is_missing_label
 from gpuelm.data.targets import Coding
 
 
@@ -140,6 +141,24 @@ def check_row_count(name: str, count: int, n_rows: int) -> None:
             f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has "
             f"{count}. Give one entry for each row."
         )
+
+
+def group_numbers(groups: Any, n_rows: int) -> np.ndarray:
+    """Number the groups in a fixed random order, which does not depend on their labels."""
+    labels = np.asarray(host_array(groups.compute() if is_dask(groups) else groups))
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise ValueError(f"groups must have one label for each row, not the shape {labels.shape}.")
+    check_row_count("groups", len(labels := labels.ravel()), n_rows)
+    if labels.dtype == object:
+        seen: dict[Any, int] = {}
+        first = np.array([seen.setdefault(label, i) for i, label in enumerate(labels.tolist())])
+        is_missing, labels = any(map(is_missing_label, seen)), first
+    else:
+        is_missing = bool((labels != labels).any())
+    if is_missing:
+        raise ValueError("groups has missing labels. Give each such row a label of its own.")
+    _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.random.default_rng(0).permutation(len(first))[first.argsort().argsort()][codes]
 
 
 def _beside(values: Any, home: Backend) -> tuple[Any, bool]:

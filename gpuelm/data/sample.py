@@ -4,6 +4,9 @@ Row i has the priority ``weight / u``, with u a hash of i in (0, 1), and the row
 priority are kept. So the sample is the same however the rows were split into batches, files or
 partitions, and any prefix of it is a sample too. If t is the highest priority left out, a kept row
 stands for ``max(weight, t)`` of the total weight (Duffield, Lund and Thorup's estimator).
+
+In a rare class the priority is multiplied by a boost, and a row stands for
+``max(weight, t / boost)``.
 """
 
 from dataclasses import dataclass, replace
@@ -11,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data.source import Rows, stack
@@ -19,7 +23,24 @@ from gpuelm.data.targets import Coding
 _SPLITMIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # A row whose weight is lost in the rounding of the others' tells nothing.
 _NEGLIGIBLE = 1e-24
-_ARRAYS = "X", "y", "weight", "numbers", "priority", "threshold"
+_ARRAYS = "X", "y", "weight", "numbers", "priority", "boost", "groups", "threshold"
+# A rare class is given this share of a sample, and all rare classes together at most the second.
+_LEAST_SHARE, _RARE_SHARE = 0.1, 0.25
+
+
+def class_totals(coding: Coding, y: Any, weight: np.ndarray) -> np.ndarray:
+    """What ``class_boost`` takes, for codes or indicators on the host."""
+    if coding.kind == "classes":
+        return np.bincount(y, weight, len(coding.labels))
+    return np.stack([weight @ (y == 0), weight @ (y != 0)])
+
+
+def class_boost(totals: np.ndarray) -> np.ndarray | None:
+    """The boosts for classes of these weights, or for labels' absence and presence, (2, K)."""
+    shares = totals / (totals.sum(axis=0) + 1e-300)
+    least = min(_LEAST_SHARE, _RARE_SHARE / totals.shape[-1])
+    boost = np.maximum(1, least / np.where(shares > 0, np.maximum(shares, 1e-9), 1))
+    return boost if boost.max() > 1 else None
 
 
 def _uniform(backend: Backend, numbers: Array, seed: int) -> Array:
@@ -36,7 +57,8 @@ def _uniform(backend: Backend, numbers: Array, seed: int) -> Array:
 class Sample:
     """Rows by falling priority, as arrays of `home`. `threshold` is the highest one left out.
 
-    X may be CSR, and classes are codes. Unless `is_weighted`, every weight is 1.
+    X may be CSR, and classes are codes. Unless `is_weighted`, every weight is 1. Without `boost`,
+    every boost is 1. `groups` are the user's, with -1 for a row that has none.
     """
 
     X: Any
@@ -48,16 +70,20 @@ class Sample:
     coding: Coding
     is_weighted: bool
     home: Backend = CPU
+    boost: Array | None = None
+    groups: Array | None = None
 
     @classmethod
     def choose(cls, rows: Rows, seed: int, size: int) -> "Sample":
-        """Which rows to sample. Their weights alone decide, so X and y are left to fill in."""
+        """Which rows to sample. Weights and classes decide, so X and y are left to fill in."""
         home, xp, kept = rows.home, rows.home.xp, None
         for start, stop, weight in rows.weights():
             is_weighted, numbers = weight is not None, rows.n_before + home.arange(start, stop)
             uniform = _uniform(home, numbers, seed)
             weight = xp.ones_like(uniform) if weight is None else weight
             new = [weight, numbers, weight / uniform]
+            if (boost := rows.boosts(start, stop)) is not None:
+                new = [weight, numbers, new[2] * boost, boost]
             new = new if kept is None else [xp.concat(pair) for pair in zip(kept, new, strict=True)]
             order = home.largest(new[2], size + 1)
             kept = [home.take(values, order) for values in new]
@@ -65,9 +91,12 @@ class Sample:
         if is_weighted:
             (order,) = xp.nonzero(kept[0] > _NEGLIGIBLE * xp.max(kept[0]))
             kept = [home.take(values, order) for values in kept]
-        (weight, numbers, priority), zero = kept, home.zeros(())
-        chosen = cls(None, None, weight, numbers, priority, zero, rows.coding, is_weighted, home)
-        return chosen.head(size)
+        fields: list[Any] = [*kept[:3], home.zeros(()), rows.coding, is_weighted, home, *kept[3:]]
+        chosen = cls(None, None, *fields).head(size)
+        if rows.groups is None:
+            return chosen
+        sampled = rows.at(chosen.numbers - rows.n_before)
+        return replace(chosen, groups=sampled.part_of(rows.groups, 0, chosen.n_rows))
 
     @property
     def n_rows(self) -> int:
@@ -76,7 +105,15 @@ class Sample:
     @property
     def represented_weight(self) -> Array:
         """How much of all the rows' weight each sampled row stands for."""
-        return self.home.xp.maximum(self.weight, self.threshold)
+        least = self.threshold if self.boost is None else self.threshold / self.boost
+        return self.home.xp.maximum(self.weight, least)
+
+    def as_whole(self, total: Array | None = None) -> "Sample":
+        """As a data set of its own, with the weights that its rows stand for, scaled to `total`."""
+        home, weight = self.home, self.represented_weight
+        weight = weight if total is None else weight * (total / home.xp.sum(weight))
+        numbers, zero = home.arange(0, self.n_rows), home.zeros(())
+        return replace(self, weight=weight, numbers=numbers, threshold=zero, is_weighted=True)
 
     @property
     def rows(self) -> Rows:
@@ -89,6 +126,17 @@ class Sample:
         heads = {name: self.rows.part_of(getattr(self, name), 0, size) for name in _ARRAYS[:-1]}
         return replace(self, **heads, threshold=self.priority[size])
 
+    def reordered(self, order: np.ndarray) -> "Sample":
+        """The rows in another order, after which a head of them is no sample."""
+        arrays = {
+            name: array for name in _ARRAYS[:-1] if (array := getattr(self, name)) is not None
+        }
+        index = self.home.upload(order)
+        taken = {
+            n: a[order] if issparse(a) else self.home.take(a, index) for n, a in arrays.items()
+        }
+        return replace(self, **taken)
+
     def on(self, backend: Backend) -> "Sample":
         if backend is self.home:
             return self
@@ -98,6 +146,10 @@ class Sample:
     def merge(self, other: "Sample", size: int) -> "Sample":
         """The sample of at most `size` rows of all that two on the host were drawn from."""
         pairs = {name: [getattr(self, name), getattr(other, name)] for name in _ARRAYS[:-1]}
+        for name, usual in ("boost", 1.0), ("groups", -1):
+            both = list(zip(pairs.pop(name), (self.n_rows, other.n_rows), strict=True))
+            if any(own is not None for own, _ in both):
+                pairs[name] = [np.full(n, usual) if own is None else own for own, n in both]
         weight, priority = stack(pairs["weight"]), stack(pairs["priority"])
         order = np.argsort(-priority, kind="stable")
         order = order[weight[order] > _NEGLIGIBLE * weight.max(initial=0)]

@@ -48,6 +48,8 @@ class Source(Protocol):
     def coding(self) -> Coding: ...
     @property
     def home(self) -> Backend: ...
+    @property
+    def has_groups(self) -> bool: ...
 
     def fold(self, task: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """Run `task` on each part of the rows where it lies, and merge the results in order."""
@@ -73,7 +75,9 @@ class Rows:
 
     `index` lists the rows that count, where some have weight 0; all positions refer to it. Of the
     whole data set, `n_before` rows come before these and `n_after` after them. Once ``configured``,
-    the arrays are `home`'s, and classes are codes unless they have to be read from disk.
+    the arrays are `home`'s, and classes are codes unless they have to be read from disk. `groups`
+    numbers each row's group, and `class_boost`, shaped as `class_weights`, favours rare classes in
+    a sample.
     """
 
     local: ClassVar[bool] = True
@@ -89,6 +93,8 @@ class Rows:
     n_before: int = 0
     n_after: int = 0
     read_bytes: int = READ_BYTES
+    groups: Array | None = None
+    class_boost: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -97,6 +103,10 @@ class Rows:
     @property
     def n_features(self) -> int:
         return int(self.X.shape[1])
+
+    @property
+    def has_groups(self) -> bool:
+        return self.groups is not None
 
     @property
     def row_bytes(self) -> int:
@@ -118,6 +128,7 @@ class Rows:
             if rows.coding.kind == "classes" and not is_on_disk(y):
                 y = origin.xp.concat([rows.coding.codes(y[i:j], origin) for i, j in rows.steps()])
             rows = replace(rows, y=move(y, origin, home), weight=move(weight, origin, home))
+            rows = replace(rows, groups=move(rows.groups, CPU, home))
             if weight is None and (rows.class_weights is None or rows.class_weights.all()):
                 return rows
             xp, unfaded = home.xp, replace(rows, forgetting=1.0).weights()
@@ -135,6 +146,14 @@ class Rows:
             y = None if self.class_weights is None else self._targets(start, stop)
             yield start, stop, self._weigh(y, start, stop)
 
+    def boosts(self, start: int, stop: int) -> Array | None:
+        """How many times likelier these rows are to be sampled than their weights say."""
+        if self.class_boost is None:
+            return None
+        return self.home.xp.max(
+            self._by_class(self.class_boost, self._targets(start, stop)), axis=1
+        )
+
     def on(self, backend: Backend) -> "Rows":
         """Dense rows, copied whole to another backend, with their final weights."""
         if is_on_disk(self.X) or self.index is not None:
@@ -147,8 +166,9 @@ class Rows:
         with self.home.active():
             y = self._targets(0, self.n_rows)
             weight = self._weigh(y, 0, self.n_rows)
-        y, weight = (move(values, self.home, backend) for values in (y, weight))
-        return Rows(X, y, weight, self.coding, backend)
+            groups = self.part_of(self.groups, 0, self.n_rows)
+        y, weight, groups = (move(values, self.home, backend) for values in (y, weight, groups))
+        return Rows(X, y, weight, self.coding, backend, groups=groups, class_boost=self.class_boost)
 
     def batches(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         """Yield the rows from `start` to `stop`, at most `size` at a time."""
@@ -183,10 +203,14 @@ class Rows:
             y = self._targets(start, stop)
             return Batch(start, self.part_of(self.X, start, stop), y, self._weigh(y, start, stop))
 
+    def at(self, positions: Array) -> "Rows":
+        """Some of the rows. Those of a file must be in ascending order to be read."""
+        index = positions if self.index is None else self.home.take(self.index, positions)
+        return replace(self, index=index)
+
     def take(self, positions: Array) -> tuple[Array, Array | None]:
         """X and y at some positions, in any order, for rows that are in memory."""
-        index = positions if self.index is None else self.home.take(self.index, positions)
-        rows = replace(self, index=index)
+        rows = self.at(positions)
         return rows.part_of(self.X, 0, rows.n_rows), rows._targets(0, rows.n_rows)
 
     def part_of(self, array: Any, start: int, stop: int) -> Any:
@@ -207,15 +231,19 @@ class Rows:
         y = self.part_of(self.y, start, stop)
         return self.coding.codes(y) if self.coding.kind == "classes" and is_on_disk(self.y) else y
 
+    def _by_class(self, table: np.ndarray, y: Array) -> Array:
+        """Each row's entry for its class, (n, 1), or for each label's absence or presence."""
+        home, table = self.home, self.home.upload(table, "float64")
+        if self.coding.kind == "classes":
+            return home.take(table, y)[:, None]
+        return home.xp.where(home.cast(y, "float64") > 0, table[1, :], table[0, :])
+
     def _weigh(self, y: Array, start: int, stop: int) -> Array | None:
         home, xp, factors = self.home, self.home.xp, []
         if self.weight is not None:
             factors.append(home.cast(self.part_of(self.weight, start, stop), "float64"))
-        if self.class_weights is not None and self.coding.kind == "classes":
-            factors.append(home.take(home.upload(self.class_weights, "float64"), y))
-        elif self.class_weights is not None:
-            absent, present = xp.unstack(home.upload(self.class_weights, "float64"))
-            factors.append(xp.prod(xp.where(home.cast(y, "float64") > 0, present, absent), axis=1))
+        if self.class_weights is not None:
+            factors.append(xp.prod(self._by_class(self.class_weights, y), axis=1))
         if self.forgetting != 1:
             ages = self.n_after + self.n_rows - 1 - home.cast(home.arange(start, stop), "float64")
             decay = xp.exp(ages * math.log(self.forgetting))

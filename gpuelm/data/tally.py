@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -47,14 +48,19 @@ def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.union1d(first, second)
 
 
+def is_missing_label(label: Any) -> bool:
+    """Whether this is None, NaN, NaT or pandas' NA."""
+    is_itself = label == label
+    return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+
+
 def distinct_labels(y: np.ndarray) -> np.ndarray:
     """The sorted classes in y, which must be discrete, present and comparable."""
     if y.dtype != object:
         labels = np.unique(y)
     else:
         found = set(y.tolist())
-        plain = (label for label in found if not isinstance(label, np.generic))
-        if any(label is None or (label == label) is not True for label in plain):
+        if any(map(is_missing_label, found)):
             raise ValueError(_MISSING)
         try:
             labels = np.fromiter(sorted(found), object, len(found))

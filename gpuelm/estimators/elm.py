@@ -47,15 +47,16 @@ class _ELM(Predictor):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
         X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
         a memmap, an HDF5 or Zarr array, or a Dask collection. Weights multiply squared errors.
+        Rows with the same label in `groups` are left out together whenever an error is estimated.
         """
         settings = read_settings(self).seeded(draw_seed(self.random_state))
         limit = settings.resources.memory_limit
-        dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit)
+        dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit, groups)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
         sequence = Update if settings.resumable else Fit
         return self._keep(sequence(source, dataset.schema, settings).run())
@@ -76,14 +77,15 @@ class ELMRegressor(Regressor, _ELM):
         How steep the nodes are. It divides RBF widths.
     scaling : {"robust", "standard", "minmax", None}
     direct_links : "auto" or bool
-        Add the scaled inputs, unclipped, as further columns of H.
+        Add the scaled inputs, unclipped, as further columns of H. Where "auto" adds them, they are
+        barely penalised, and fade out far beyond the training values.
     fit_intercept : bool
         The intercept is never penalised.
     solver : {"auto", "direct", "svd", "lanczos", "sketch"}
         "auto" takes the faster of "direct" and "sketch", which both solve the ridge problem.
-    alpha : "auto" or float
+    alpha : "auto", "each" or float
         The ridge, as in scikit-learn's ``Ridge``. "auto" chooses it by leave-one-out error, and
-        means 0 with "svd" and "lanczos".
+        means 0 with "svd" and "lanczos". "each" chooses one for each output.
     rank : "auto", "gcv", int or None
         The singular values or Lanczos steps to keep. None is the numerical rank.
     tol, max_iter : None or number

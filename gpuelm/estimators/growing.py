@@ -16,11 +16,12 @@ class _GrowingELM(Predictor):
     n_hidden_: int = fitted("model.layer.n_nodes")
     history_: dict[str, np.ndarray] = fitted("history")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow the model. If that fails or is interrupted, the estimator stays as it was.
 
         X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
-        a memmap, or an HDF5 or Zarr array. Weights multiply squared errors.
+        a memmap, or an HDF5 or Zarr array. Weights multiply squared errors. Rows with the same
+        label in `groups` are left out together whenever an error is estimated.
         """
         classify = isinstance(self, Classifier)
         settings = read_growth(self, classify)
@@ -30,7 +31,9 @@ class _GrowingELM(Predictor):
                 f"fit a Dask collection. Use {'ELMClassifier' if classify else 'ELMRegressor'}, "
                 "which can, or compute the collection first."
             )
-        dataset = read_dataset(X, y, sample_weight, classify, settings.resources.memory_limit)
+        dataset = read_dataset(
+            X, y, sample_weight, classify, settings.resources.memory_limit, groups
+        )
         source = dataset.for_fit(getattr(self, "class_weight", None))
         earlier = vars(self).get("_state") if settings.warm_start else None
         if earlier is not None:
@@ -68,8 +71,9 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
     activation, gain, scaling, direct_links, fit_intercept
         As in ``ELMRegressor``. The activations of a tuple take turns.
     init : {"auto", "normal", "uniform", "pairs", "adaptive"}
-    alpha : "auto" or float
+    alpha : "auto", "each" or float
         The ridge. "auto" is settled before growing, by leave-one-out error on a sample of rows.
+        "each" then fits the grown nodes again, with a ridge for each output.
     dtype : {"auto", "float32", "float64"}
         "auto" is float64.
     device, memory_limit, verbose, random_state

@@ -1,5 +1,6 @@
 """``HiddenLayer``: the scaled random feature map as a transformer."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -71,6 +72,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         """Fit the scaling and draw the nodes."""
         settings = read_layer_settings(self, read_count(self, "n_hidden"))
         spec, settings = settings.layer, settings.seeded(draw_seed(self.random_state))
+        settings = replace(settings, options=replace(settings.options, rank=None))  # no readout
         if is_dask(X):
             raise ValueError(
                 "HiddenLayer is not fitted on a Dask collection. Fit it on a sample, or use the "

@@ -25,7 +25,7 @@ def _in_memory(values: Any) -> Any:
 
 
 class Predictor(LayerEstimator):
-    alpha_: float = fitted("model.alpha")
+    alpha_: Any = fitted("model.alpha")
 
     @property
     def hidden_layer_(self) -> HiddenLayer:

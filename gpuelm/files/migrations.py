@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuelm.files.container import ModelFileError
 
 
@@ -11,8 +13,29 @@ def migrated(document: Any, version: int) -> Any:
     return document
 
 
+def _part(document: Any, path: str) -> dict[str, Any]:
+    """The record at a dotted path, or a spare one if it is not there."""
+    for name in path.split("."):
+        document = document.get(name) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def _add(document: Any, path: str, **fields: Any) -> None:
+    part = _part(document, path)
+    if early := sorted(set(fields) & set(part)):
+        raise ModelFileError(f"{path}.{early[0]} is no part of format 1")
+    part |= fields
+
+
 def _from_format_1(document: dict[str, Any]) -> None:
-    if isinstance(solution := document.get("solution"), dict):
-        if "tensor_cores" in solution:
-            raise ModelFileError("solution.tensor_cores is no part of format 1")
-        solution["tensor_cores"] = False
+    _add(document, "solution", tensor_cores=False)
+    _add(document, "layer", taper=None)
+    _add(document, "stream.frame", linear=None)
+    for path in "stream.statistics.sample", "stream.checkpoint.statistics.sample":
+        _add(document, path, boost=None, groups=None)
+    if "centers" in (intervals := _part(document, "uncertainty")):
+        side = {name: intervals.pop(name) for name in ("sizes", "quantiles") if name in intervals}
+        _add(document, "uncertainty", lower=side, upper=side)
+    selection = _part(document, "stream.checkpoint.selection")
+    if type(selection.get("alpha")) is float:
+        selection["alpha"] = np.array([selection["alpha"]])

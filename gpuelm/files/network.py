@@ -11,7 +11,7 @@ from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
-from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.scaling import Scaler, Taper
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals
 from gpuelm.training.state import Model, Uncertainty
@@ -19,7 +19,7 @@ from gpuelm.training.state import Model, Uncertainty
 Document = dict[str, Any]
 
 _ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
-_CALIBRATION, _INTERVALS = "knots slopes", "centers sizes levels quantiles"
+_SIDES = "lower", "upper"
 
 
 def write_inputs(schema: Schema) -> Document:
@@ -64,7 +64,7 @@ def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
 
 def write_layer(layer: Layer) -> Document:
     """The format has one chain of stages: a scaler, and the clipping that its kind implies."""
-    scaler = layer.scaler
+    scaler, taper = layer.scaler, layer.taper
     return {
         "scaling": {"kind": scaler.kind, "center": scaler.center, "scale": scaler.scale},
         "nodes": [
@@ -72,6 +72,7 @@ def write_layer(layer: Layer) -> Document:
             for nodes in (group.arrays for group in layer.groups)
         ],
         "direct_links": bool(layer.direct_links),
+        "taper": taper and {"weight": float(taper.weight), "limit": taper.limit},
         "dtype": layer.dtype,
         "init": layer.init,
         "gain": float(layer.gain),
@@ -79,7 +80,7 @@ def write_layer(layer: Layer) -> Document:
 
 
 def read_layer(root: Record, n_features: int) -> Layer:
-    layer = root.child("layer", "scaling nodes direct_links dtype init gain")
+    layer = root.child("layer", "scaling nodes direct_links taper dtype init gain")
     scaling = layer.child("scaling", "kind center scale")
     kind = scaling.choice("kind", ("robust", "standard", "minmax", None))
     center, scale = scaling.array("center", n_features), scaling.array("scale", n_features, above=0)
@@ -93,7 +94,17 @@ def read_layer(root: Record, n_features: int) -> Layer:
         layer.choice("dtype", ("float32", "float64")),
         layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given")),
         layer.number("gain", positive=True),
+        _read_taper(layer, n_features),
     )
+
+
+def _read_taper(layer: Record, n_features: int) -> Taper | None:
+    if not layer["direct_links"]:
+        layer.absent("taper")
+    if not layer.has("taper"):
+        return None
+    taper = layer.child("taper", "weight limit")
+    return Taper(taper.number("weight", positive=True), taper.array("limit", n_features, above=0))
 
 
 def _read_nodes(group: Record, n_features: int) -> Nodes:
@@ -131,7 +142,7 @@ def write_solution(model: Model) -> Document:
         "coef": model.coef,
         "intercept": model.intercept,
         "solver": model.solver,
-        "alpha": float(model.alpha),
+        "alpha": model.alpha if np.ndim(model.alpha) else float(model.alpha),
         "rank": None if model.rank is None else int(model.rank),
         "n_iter": int(model.n_iter),
         "curve": write_curve(model.curve),
@@ -141,13 +152,14 @@ def write_solution(model: Model) -> Document:
 
 def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
     solution = root.child("solution", "coef intercept solver alpha rank n_iter curve tensor_cores")
+    is_each = isinstance(solution["alpha"], np.ndarray)
     return Model(
         layer,
         solution.array("coef", n_outputs, layer.n_columns),
         solution.array("intercept", n_outputs),
         solution.choice("solver", solvers),
         read_device(root),
-        solution.number("alpha"),
+        solution.array("alpha", n_outputs, at_least=0) if is_each else solution.number("alpha"),
         solution.integer("rank") if solution.has("rank") else None,
         solution.integer("n_iter"),
         read_curve(solution),
@@ -156,21 +168,26 @@ def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str
 
 
 def write_uncertainty(uncertainty: Uncertainty) -> Document:
-    names = _CALIBRATION if isinstance(uncertainty, Calibration) else _INTERVALS
-    return {name: getattr(uncertainty, name) for name in names.split()}
+    if isinstance(uncertainty, Calibration):
+        return {"knots": uncertainty.knots, "slopes": uncertainty.slopes}
+    sides = zip(_SIDES, uncertainty.sizes, uncertainty.quantiles, strict=True)
+    ends = {side: {"sizes": sizes, "quantiles": quantiles} for side, sizes, quantiles in sides}
+    return {"centers": uncertainty.centers, "levels": uncertainty.levels, **ends}
 
 
 def read_uncertainty(root: Record, coding: Coding) -> Uncertainty:
     if coding.kind != "regression":
-        calibration = root.child("uncertainty", _CALIBRATION)
+        calibration = root.child("uncertainty", "knots slopes")
         knots = _ascending(calibration, "knots", None)
         return Calibration(knots, calibration.array("slopes", len(knots) + 1, above=0))
-    intervals = root.child("uncertainty", _INTERVALS)
+    intervals = root.child("uncertainty", "centers levels lower upper")
     centers = _ascending(intervals, "centers", coding.n_outputs, None)
     levels = _ascending(intervals, "levels", None)
-    sizes = intervals.array("sizes", *centers.shape, at_least=0)
-    quantiles = intervals.array("quantiles", coding.n_outputs, len(levels), at_least=0)
-    return Intervals(centers, sizes, levels, quantiles)
+    sides = [intervals.child(side, "sizes quantiles") for side in _SIDES]
+    sizes = [side.array("sizes", *centers.shape, at_least=0) for side in sides]
+    shape = coding.n_outputs, len(levels)
+    quantiles = [side.array("quantiles", *shape, at_least=0) for side in sides]
+    return Intervals(centers, np.stack(sizes), levels, np.stack(quantiles))
 
 
 def _ascending(record: Record, name: str, *shape: int | None) -> np.ndarray:

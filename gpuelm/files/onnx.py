@@ -12,7 +12,7 @@ import numpy as np
 from gpuelm._version import VERSION
 from gpuelm.backend import CPU, NodeArrays
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler
+from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler, Taper
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.state import Fitted, FittedLayer, Model
 
@@ -115,6 +115,13 @@ def _clip(graph: _Graph, X: str, stage: Clip) -> str:
     return graph("Div", Z, graph("Sqrt", bend))
 
 
+def _taper(graph: _Graph, X: str, stage: Taper) -> str:
+    Z = graph("Clip", X, -HARD_LIMIT, HARD_LIMIT)
+    share = graph("Div", stage.limit, graph("Max", graph("Abs", Z), stage.limit))
+    share = graph("Mul", share, share)
+    return graph("Mul", graph("Mul", Z, stage.weight), graph("Mul", share, share))
+
+
 _STAGES: dict[type, Callable[[_Graph, str, Any], str]] = {Scaler: _scale, Clip: _clip}
 
 
@@ -124,6 +131,7 @@ def _features(graph: _Graph, layer: Layer) -> tuple[list[str], str | None]:
     for stage in layer.stages:
         Z = _STAGES[type(stage)](graph, Z, stage)
         links = Z if stage.feeds_links else links
+    links = _taper(graph, links, layer.taper) if layer.taper else links
     Z = graph.cast(Z, "float64", layer.dtype)
     groups = [_nodes(graph, Z, group.arrays, layer.dtype) for group in layer.groups]
     return groups, links if layer.direct_links else None

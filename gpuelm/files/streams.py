@@ -38,8 +38,8 @@ _IDLE["tensor_cores"] = False
 def write_stream(stream: Stream) -> Document:
     checkpoint, selection = stream.checkpoint, None
     if stream.settings.options.alpha is None:
-        alpha, curve = checkpoint.selection
-        selection = {"alpha": float(alpha), "curve": write_curve(curve)}
+        ridges, curve = checkpoint.selection
+        selection = {"alpha": ridges, "curve": write_curve(curve)}
     content, later = checkpoint.content, stream.held
     is_newer = later is not content
     return {
@@ -84,7 +84,10 @@ def _read_checkpoint(
     known: dict[Any, Any] = {}
     if checkpoint.has("selection"):
         selection = checkpoint.child("selection", "alpha curve")
-        known["selection"] = selection.number("alpha"), read_curve(selection)
+        ridges = selection.array("alpha", None, at_least=0)
+        if len(ridges) not in (1, fitted.schema.coding.n_outputs):
+            selection.refuse("alpha", "must have one entry, or one for each output")
+        known["selection"] = ridges, read_curve(selection)
     if not checkpoint.has("rows"):
         return Checkpoint(fitted.schema, settings, totals, Memo(known))
     rows = _read_batch(checkpoint.child("rows", _BATCH_FIELDS), fitted.schema)
@@ -99,6 +102,7 @@ def _write_settings(settings: Settings) -> Document:
     init: Any = spec.init
     if isinstance(init, Nodes):
         init = {key: getattr(init, key) for key in init.keys}
+    chosen = "each" if settings.options.outputs == "each" else "auto"
     parameters = {
         "n_hidden": spec.n_hidden,
         "activation": spec.activations,
@@ -107,7 +111,7 @@ def _write_settings(settings: Settings) -> Document:
         "scaling": spec.scaling,
         "direct_links": "auto" if spec.direct_links is None else spec.direct_links,
         "fit_intercept": settings.intercept,
-        "alpha": "auto" if settings.options.alpha is None else settings.options.alpha,
+        "alpha": chosen if settings.options.alpha is None else settings.options.alpha,
         "forgetting": settings.forgetting,
         "dtype": settings.dtype,
         "memory_limit": settings.resources.memory_limit or "auto",
@@ -143,11 +147,12 @@ def _write_centering(totals: Totals) -> Document:
         "target_shift": np.full(n_outputs, centering.target_shift, np.float64),
         "target_unit": np.full(n_outputs, centering.target_unit, np.float64),
         "weight_unit": float(centering.weight_unit),
+        "linear": centering.linear,
     }
 
 
 def _read_centering(stream: Record, fitted: Fitted) -> Centering:
-    centering = stream.child("frame", "shift target_shift target_unit weight_unit")
+    centering = stream.child("frame", "shift target_shift target_unit weight_unit linear")
     coding = fitted.schema.coding
     target_shift = centering.array("target_shift", coding.n_outputs)
     if coding.kind != "regression" and target_shift.any():
@@ -155,11 +160,15 @@ def _read_centering(stream: Record, fitted: Fitted) -> Centering:
     target_unit = centering.array("target_unit", coding.n_outputs)
     if (target_unit <= 0).any() or (coding.kind != "regression" and (target_unit != 1).any()):
         centering.refuse("target_unit", "must be above 0, and 1 in a classifier")
+    if not fitted.model.layer.direct_links or coding.kind != "regression":
+        centering.absent("linear")
+    shape = coding.n_outputs, fitted.schema.n_features
     return Centering(
         centering.array("shift", fitted.model.layer.n_columns) if centering.has("shift") else None,
         target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
         float(target_unit[0]) if np.ptp(target_unit) == 0 else target_unit,
         centering.number("weight_unit", positive=True),
+        centering.array("linear", *shape) if centering.has("linear") else None,
     )
 
 
@@ -250,13 +259,17 @@ def _read_batch(batch: Record, schema: Schema) -> Chunk:
 
 def _write_sample(sample: Sample) -> Document:
     drawn = {"positions": sample.numbers, "priority": sample.priority}
+    drawn |= {"boost": sample.boost, "groups": sample.groups}
     return _write_rows(sample) | drawn | {"threshold": float(sample.threshold)}
 
 
 def _read_sample(statistics: Record, schema: Schema) -> Sample:
-    sample = statistics.child("sample", "X y weight positions priority threshold")
+    sample = statistics.child("sample", "X y weight positions priority threshold boost groups")
     X, y, weight = _read_rows(sample, schema)
     numbers = sample.array("positions", len(weight), kinds="i", at_least=0)
     priority = sample.array("priority", len(weight), at_least=0)
     threshold = sample.number("threshold")
-    return Sample(X, y, weight, numbers, priority, threshold, schema.coding, any(weight != 1))
+    boost = sample.array("boost", len(weight), at_least=1) if sample.has("boost") else None
+    groups = sample.array("groups", len(weight), kinds="i") if sample.has("groups") else None
+    drawn = numbers, priority, threshold, schema.coding, any(weight != 1)
+    return Sample(X, y, weight, *drawn, boost=boost, groups=groups)

@@ -11,7 +11,7 @@ import scipy.sparse
 from gpuelm._cache import Cache
 from gpuelm.backend import CPU, Array, Backend, Rescaling
 from gpuelm.hidden.nodes import Nodes
-from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.scaling import Scaler, Taper
 from gpuelm.hidden.stages import Chain, Stage
 from gpuelm.linalg.rounding import safe_unit
 from gpuelm.planner.memory import input_bytes
@@ -23,7 +23,7 @@ _WIDE, _DENSE_ENOUGH = 256, 0.05
 @dataclass(frozen=True, eq=False)
 class Layer:
     """Rows pass through `stages`, and then each group of nodes gives its columns of H. With
-    `direct_links`, the inputs follow as further columns.
+    `direct_links`, the inputs follow as further columns, through the `taper` if there is one.
 
     `init` and `gain` record how the nodes were drawn; `init` is "given" for the user's own.
     """
@@ -34,6 +34,7 @@ class Layer:
     dtype: str
     init: str
     gain: float
+    taper: Taper | None = None
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     @property
@@ -74,6 +75,7 @@ class FeatureMap:
         self._layer = replace(layer)  # a copy, as the layer's cache holds this map
         self._n_nodes = layer.n_nodes
         self._chain = Chain(layer.stages, backend)
+        self._taper = layer.taper and layer.taper.to(backend)
         self._nodes = [backend.load_nodes(group.arrays, layer.dtype) for group in layer.groups]
         ends = accumulate((group.size for group in layer.groups), initial=0)
         self._columns = list(starmap(slice, pairwise(ends)))
@@ -92,7 +94,12 @@ class FeatureMap:
     def _inputs(self, X: Any) -> tuple[Array, Array | None]:
         """What the nodes see, and in float64 what the direct links do."""
         Z, links = self._chain(X)
+        links = self._taper.apply(links, self.backend.xp) if self._taper else links
         return self.backend.cast(Z, self.dtype), links if self._layer.direct_links else None
+
+    def links(self, X: Any) -> Array:
+        """The direct links' columns of H, in float64."""
+        return self._inputs(X)[1]
 
     @cached_property
     def _origin(self) -> tuple[np.ndarray, list[np.ndarray]]:

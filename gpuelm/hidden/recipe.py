@@ -7,17 +7,22 @@ import numpy as np
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, draw_nodes, make_nodes
 from gpuelm.hidden.sampler import NodeSampler
-from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.scaling import Scaler, Taper
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`origin` draws as many nodes as are wanted, or is the user's own."""
+    """`origin` draws as many nodes as are wanted, or is the user's own.
+
+    With `linear_first`, a readout that chooses its ridge is to fit the links before the nodes.
+    """
 
     scaler: Scaler
     origin: NodeSampler | Nodes
     gain: float
     direct_links: bool
+    taper: Taper | None = None
+    linear_first: bool = False
 
     def draw(self, activation: str, count: int, rng: np.random.Generator) -> Nodes:
         """Nodes on the host, where a layer keeps them."""
@@ -29,4 +34,6 @@ class Recipe:
 
     def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
         init = "given" if isinstance(self.origin, Nodes) else self.origin.init
-        return Layer(self.scaler.stages, groups, self.direct_links, dtype, init, self.gain)
+        return Layer(
+            self.scaler.stages, groups, self.direct_links, dtype, init, self.gain, self.taper
+        )

@@ -1,6 +1,6 @@
 """Where nodes go: rows and directions, drawn from a sample of the scaled rows on its backend."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,20 +19,39 @@ _SPREAD_ROWS = 256
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Scaled rows, their targets (None if unknown) and weights. `varying` is 0 or 1 by column."""
+    """Scaled rows, their targets (None if unknown) and weights. `varying` is 0 or 1 by column.
+
+    Where rows come in groups, none straddles the first of `splits`, which halves the rows, or the
+    second, which halves the first half.
+    """
 
     backend: Backend
     Z: Array
     Y: Array | None
     weight: Array
     varying: Array
+    splits: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return int(self.Z.shape[0])
 
-    def head(self, count: int) -> "Examples":
-        Y = None if self.Y is None else self.Y[:count, :]
-        return replace(self, Z=self.Z[:count, :], Y=Y, weight=self.weight[:count])
+    @property
+    def half(self) -> int:
+        return self.splits[0] if self.splits else len(self) // 2
+
+    def first_half(self) -> "Examples":
+        rows = slice(0, self.half)
+        Y = None if self.Y is None else self.Y[rows, :]
+        parts = self.Z[rows, :], Y, self.weight[rows], self.varying, self.splits[1:]
+        return Examples(self.backend, *parts)
+
+    @cached_property
+    def pilot_weight(self) -> Array:
+        """With groups, the second half weighs next to nothing, and so is left out all at once."""
+        if not self.splits:
+            return self.weight
+        is_first = self.backend.arange(0, len(self)) < self.half
+        return self.backend.xp.where(is_first, self.weight, 1e-8 * self.weight)
 
     @cached_property
     def variance(self) -> Array:

@@ -70,6 +70,28 @@ class Clip(Stage):
         return z
 
 
+@dataclass(frozen=True, eq=False)
+class Taper(Stage):
+    """For direct links that we chose: ``weight * z * min(1, limit / |z|)⁴``.
+
+    A weight far above the nodes' size all but frees the linear part from their ridge. Past its
+    column's `limit` a value is taken for an error, and fades to 0.
+    """
+
+    weight: float
+    limit: Array
+
+    def to(self, backend: Backend) -> "Taper":
+        return Taper(self.weight, backend.upload(self.limit))
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        z = xp.minimum(xp.maximum(X, -HARD_LIMIT), HARD_LIMIT)
+        share = self.limit / xp.maximum(xp.abs(z), self.limit)
+        share *= share
+        z *= share * share * self.weight
+        return z
+
+
 def unscaled(center: np.ndarray, spread: float) -> Scaler:
     """The scaler that changes nothing, for inputs about `center` with this spread."""
     return Scaler(None, center, np.full(len(center), power_of_two(spread)))

@@ -5,6 +5,8 @@ bounds how far its objective is above the minimum. While that is over `tol`, the
 preconditions further steps.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpuelm.linalg.direct import choose_ridge, left_out_by_factor
@@ -29,9 +31,9 @@ def solve_checked(problem: Problem, options: Options) -> Solution:
     backend, shape = problem.backend, problem.shape
     gram, n_half_parts = gather_half_gram(problem)
     problem.progress.stage("Solving")
-    chosen = None if options.alpha else choose_ridge(problem, gram)
-    if chosen and chosen.coarse:
-        return chosen
+    chosen = None if options.alpha else choose_ridge(problem, gram, options.outputs)
+    if chosen and (chosen.coarse or np.any(chosen.ridges != chosen.alpha)):
+        return replace(chosen, coarse=True)  # the check is for one ridge
     alpha, start = (chosen.alpha, backend.upload(chosen.coef)) if chosen else (options.alpha, None)
     assert alpha is not None
 
@@ -42,7 +44,7 @@ def solve_checked(problem: Problem, options: Options) -> Solution:
     )
     coef, n_half_parts = backend.fetch(found.coef, n_half_parts)
     norm = np.sqrt(ridge.diagonal[: shape.n_columns].sum())
-    coarse = lost_in_rounding(shape, norm, coef, found.objective)
+    coarse = lost_in_rounding(shape, norm, coef, found.objective.sum())
     if chosen and not found.n_steps:
         outputs = chosen.held_out
     else:

@@ -7,7 +7,7 @@ from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
-from gpuelm.linalg.selection import by_ridge, held_out, pick
+from gpuelm.linalg.selection import by_ridge, held_out
 from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
@@ -19,42 +19,51 @@ from gpuelm.planner.shape import Options, Shape
 def solve_direct(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N L² + O(L³)`` operations."""
     if problem.shape.is_wide:
-        return solve_dual(problem, options.alpha)
+        return solve_dual(problem, options)
     gram = problem.total(gather_gram)
     problem.progress.stage("Solving")
     if options.alpha is None:
-        return choose_ridge(problem, gram)
+        return choose_ridge(problem, gram, options.outputs)
     ridge = RidgeFit(problem.backend, gram, problem.shape, options.alpha)
     rows = problem.validation_rows(calibration_rows(problem.shape.n_rows))
     outputs = held_out(rows, *ridge.left_out(rows))
     return Solution(ridge.coef, outputs, options.alpha, coarse=ridge.is_coarse(outputs))
 
 
-def choose_ridge(problem: Problem, gram: Array) -> Solution:
+def choose_ridge(problem: Problem, gram: Array, outputs: str) -> Solution:
     """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error."""
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
     diagonal = diagonal_of(backend, gram)  # refuses an overflow
     if prefers_factors(problem.shape, backend):
-        return _choose_by_factors(problem, gram, diagonal, rows)
+        return _choose_by_factors(problem, gram, diagonal, rows, outputs)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)
-    errors, leverage = spectrum.leave_one_out(rows, filter_factors)
-    best = errors.best()
+    errors, leverage = spectrum.leave_one_out(rows, filter_factors, outputs)
+    best = errors.best(outputs)
     coef = spectrum.coef(backend.take(filter_factors, best))
-    outputs = held_out(rows, *left_out_by_leverage(rows, coef, pick(xp, leverage, best)[:, None]))
-    coef, alphas, curve, best = backend.fetch(coef, alphas, errors.curve, best)
-    return by_ridge(coef, outputs, alphas, curve, int(best[0]))
+    unseen = held_out(rows, *left_out_by_leverage(rows, coef, xp.take(leverage, best, axis=1)))
+    coef, *choice = backend.fetch(coef, alphas, errors.curve, best)
+    return by_ridge(coef, unseen, *choice)
 
 
 def _choose_by_factors(
-    problem: Problem, gram: Array, diagonal: np.ndarray, rows: ValidationRows
+    problem: Problem, gram: Array, diagonal: np.ndarray, rows: ValidationRows, outputs: str
 ) -> Solution:
-    shape, trials = problem.shape, Trials(rows, diagonal[: problem.shape.n_columns])
+    backend, shape, n = problem.backend, problem.shape, problem.shape.n_columns
+    trials, moments = Trials(rows, diagonal[:n], outputs), backend.to_host(gram[n + 1 :, : n + 1])
+    weight, squares = diagonal[n], diagonal[n + 1 :]
+    constant = (squares - shape.intercept * moments[:, n] ** 2 / weight) / weight
     floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns]
 
     def attempt(alpha: float) -> Trial | None:
-        ridge = RidgeFit(problem.backend, gram, shape, alpha)
-        return None if ridge.was_raised else trials.add(alpha, ridge.coef, *ridge.left_out(rows))
+        if (ridge := RidgeFit(backend, gram, shape, alpha)).was_raised:
+            return None
+        trial = trials.add(alpha, coef := ridge.coef, *ridge.left_out(rows))
+        if len(rows) < shape.n_rows and trials.is_weak:
+            objective = squares - np.sum(coef * moments[:, : shape.n_unknowns], axis=1)
+            left = objective - alpha * np.sum(coef[:, :n] ** 2, axis=1)
+            trials.add_training(backend.upload(coef), left / weight, constant)
+        return trial
 
     # In float64, a ridge closer to the floor would take an eigendecomposition after all.
     trials.search(attempt, float(np.median(floor)) * (1 if shape.dtype == "float32" else 5))

@@ -9,6 +9,7 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 import numpy as np
 
 from gpuelm.backend import Array, Backend
+from gpuelm.linalg.errors import Errors, pooled
 from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import (
@@ -18,11 +19,12 @@ from gpuelm.linalg.rounding import (
     shrinkage,
     spectral_floor,
 )
-from gpuelm.linalg.selection import Errors, alpha_grid, by_ridge, held_out
+from gpuelm.linalg.selection import alpha_grid, by_ridge, for_each, held_out
 from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
+from gpuelm.planner.shape import Options
 
 _SIZING_ROWS = 64
 _SAFE_RIDGE = 64  # times the rounding floor
@@ -108,16 +110,16 @@ def _move_to_end(backend: Backend, block: Array, rows: np.ndarray) -> np.ndarray
     return np.arange(n_rows - len(rows), n_rows)
 
 
-def solve_dual(problem: Problem, alpha: float | None) -> Solution:
+def solve_dual(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N² L + O(N³)`` operations."""
-    shape = problem.shape
+    shape, alpha = problem.shape, options.alpha
     rows = problem.validation_rows(SAMPLE_ROWS if alpha is None else calibration_rows(shape.n_rows))
     kernel = _Kernel(problem, rows)
     problem.progress.stage("Solving")
     if alpha is None and prefers_factors(shape, problem.backend):
-        return _choose_by_factors(kernel, rows)
+        return _choose_by_factors(kernel, rows, options.outputs)
     if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
-        return _by_eigenvectors(kernel, alpha, rows)
+        return _by_eigenvectors(kernel, options, rows)
     return _by_cholesky(kernel, alpha, rows)
 
 
@@ -136,8 +138,9 @@ def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solutio
     return Solution(kernel.coef(dual, intercept), outputs, alpha, coarse=bool(coarse))
 
 
-def _choose_by_factors(kernel: _Kernel, rows: ValidationRows) -> Solution:
-    backend, trials, floor = kernel.backend, Trials(rows, kernel.diagonal), np.median(kernel.floor)
+def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, outputs: str) -> Solution:
+    backend, floor = kernel.backend, np.median(kernel.floor)
+    trials = Trials(rows, kernel.diagonal, outputs)
 
     def attempt(alpha: float) -> Trial | None:
         ridge = np.maximum(alpha, kernel.floor)
@@ -166,15 +169,15 @@ def _inverse_diagonal(factor: Factor, positions: np.ndarray) -> Array:
     return backend.take(backend.xp.concat(parts), backend.upload(np.argsort(order)))
 
 
-def _by_eigenvectors(kernel: _Kernel, alpha: float | None, rows: ValidationRows) -> Solution:
-    backend, xp, targets = kernel.backend, kernel.backend.xp, kernel.targets
+def _by_eigenvectors(kernel: _Kernel, options: Options, rows: ValidationRows) -> Solution:
+    backend, xp, targets, alpha = kernel.backend, kernel.backend.xp, kernel.targets, options.alpha
     values, vectors = backend.eigh(backend.cast(kernel.matrix, "float64"))
     floor = spectral_floor(values, backend.upload(kernel.floor), xp)
     values = xp.maximum(values, 0.0)
     projected, squares = kernel.sides @ vectors, backend.take(vectors, kernel.index) ** 2
 
-    def at(filter_factors: Array) -> tuple[Array, Array, Array]:
-        return kernel.border((projected * filter_factors) @ vectors.T, squares @ filter_factors)
+    def at(filter_factors: Array, sides: Array = projected) -> tuple[Array, Array, Array]:
+        return kernel.border((sides * filter_factors) @ vectors.T, squares @ filter_factors)
 
     if alpha is not None:
         dual, intercept, _ = at(1 / xp.where(values + alpha > 4 * floor, values + alpha, np.inf))
@@ -182,9 +185,17 @@ def _by_eigenvectors(kernel: _Kernel, alpha: float | None, rows: ValidationRows)
         return Solution(kernel.coef(dual, intercept), held_out(rows, targets, residuals), alpha)
 
     alphas = backend.to_host(alpha_grid(backend, 10 * floor, values[-1:]))
-    squared = [xp.mean(at(1 / (values + value))[2] ** 2, axis=1) for value in alphas.tolist()]
-    errors = Errors(rows, xp.stack(squared, axis=1))
-    curve, (best,) = backend.fetch(errors.curve, errors.best())
-    dual, intercept, residuals = at(1 / (values + float(alphas[int(best)])))
-    outputs = held_out(rows, targets, residuals)
-    return by_ridge(kernel.coef(dual, intercept), outputs, alphas, curve, int(best))
+
+    def errors_of(chosen: slice) -> Errors:
+        sides = xp.concat([projected[:1, :], projected[1:, :][chosen, :]])
+        squared = (at(1 / (values + value), sides)[2].T ** 2 for value in alphas.tolist())
+        return Errors.of(rows, xp.stack([pooled(xp, s, options.outputs) for s in squared], axis=2))
+
+    def solve(number: int) -> tuple[np.ndarray, Array]:
+        *found, residuals = at(1 / (values + float(alphas[int(number)])))
+        return kernel.coef(*found), residuals
+
+    errors = Errors.in_parts(errors_of, kernel.shape.n_targets, options.outputs)
+    curves, best = backend.fetch(errors.curve, errors.best(options.outputs))
+    coef, residuals = for_each(backend, best, solve)
+    return by_ridge(coef, held_out(rows, targets, residuals), alphas, curves, best)

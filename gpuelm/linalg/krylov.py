@@ -67,7 +67,7 @@ class KrylovSolver:
         centred = swept[:, :n] - self._means * swept[:, n : n + 1]
         return self._operator.backend.xp.concat([centred, swept[:, -1:]], axis=1)
 
-    def solution(self, k: int, count: int) -> Array:
+    def solution(self, k: int | np.ndarray, count: int) -> Array:
         """The coefficients, and then the intercept, of the first recurrences after k steps."""
         shape, xp = self._operator.shape, self._operator.backend.xp
         rtol = rank_tolerance(shape.n_rows, shape.n_columns, shape.dtype)

@@ -5,15 +5,18 @@ target. All share each pass over the matrix, so choosing k needs no second run. 
 of K: all rows, each fold, and last the perturbed targets.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpuelm.backend import Array
+from gpuelm.linalg.errors import WEAK, Errors, pooled
 from gpuelm.linalg.krylov import KrylovSolver
 from gpuelm.linalg.operators import BlockOperator
-from gpuelm.linalg.problem import Problem, Solution, ValidationRows
+from gpuelm.linalg.problem import HeldOut, Problem, Solution
 from gpuelm.linalg.projected import Monitor
 from gpuelm.linalg.rounding import lost_in_rounding
-from gpuelm.linalg.selection import Errors, gcv, held_out
+from gpuelm.linalg.selection import gcv, held_out
 from gpuelm.planner import lanczos as plan
 from gpuelm.planner.shape import Options
 
@@ -21,13 +24,17 @@ from gpuelm.planner.shape import Options
 _PERTURBATION = 0.01
 # The curve is flat once it has not fallen by this share for max(30, 0.6 k) steps after step k.
 _FLAT = 0.003
+# Above this many rows, GCV sees a weak signal that the held-out rows cannot. Its outputs are better
+# too, as a fold may take a good part of a rare class.
+_MANY_ROWS = 10_000
 
 
-def _folds(size: int, n_rows: int) -> np.ndarray:
-    """The fold of each validation row, or -1. A fold takes a fifth of all rows or half of these."""
-    n_folds = plan.n_folds(n_rows) if size > 1 else 0
-    period = n_folds if n_folds > 1 else max(2, round(plan.FOLDS * size / n_rows))
-    fold = np.arange(size) % period
+def _folds(groups: np.ndarray, n_rows: int, sampled: float) -> np.ndarray:
+    """The fold of each validation row, or -1. A fold takes half of them, or a fifth of all rows of
+    the kind that is most often `sampled`."""
+    n_folds = plan.n_folds(n_rows) if len(groups) > 1 else 0
+    period = n_folds if n_folds > 1 else max(2, round(plan.FOLDS * sampled))
+    fold = groups % period
     return np.where(fold < n_folds, fold, -1)
 
 
@@ -36,17 +43,19 @@ class _CrossValidation:
 
     _monitor: Monitor
 
-    def __init__(self, problem: Problem, options: Options) -> None:
+    def __init__(self, problem: Problem, options: Options, groups: np.ndarray | None) -> None:
         self._backend, self._shape = backend, shape = problem.backend, problem.shape
         xp, K, count = backend.xp, shape.n_targets, plan.n_recurrences(shape, options)
         sample = problem.validation_rows(plan.validated_rows(shape, options, problem.budget))
         steps, of_sample, kept = plan.share_memory(shape, options, problem.budget, len(sample))
         self._sampled, self._alpha = BlockOperator(sample.problem, of_sample), options.alpha or 0.0
-        fold = _folds(len(sample), shape.n_rows)
+        found = xp.sum(sample.represented), xp.max(sample.weight / sample.represented)
+        self.total_weight, sampled = map(float, backend.fetch(*found))
+        fold = _folds(np.arange(len(sample)) if groups is None else groups, shape.n_rows, sampled)
+        self._sample = sample
+        self._outputs = options.outputs
         chosen = backend.upload(np.flatnonzero(fold >= 0))
-        parts = sample.positions, sample.weight, sample.represented
-        self.rows = ValidationRows(sample.problem, *(backend.take(part, chosen) for part in parts))
-        self.total_weight = float(xp.sum(sample.represented))
+        self.rows = sample.at(chosen)
         without = backend.upload(K * (1 + fold[fold >= 0, None])) + backend.arange(0, K)
         self._watched = xp.reshape(without * (len(sample) + 1) + chosen[:, None], (-1,))
         omitted = xp.reshape(without * shape.n_rows + self.rows.positions[:, None], (-1,))
@@ -67,8 +76,7 @@ class _CrossValidation:
         self._slope = xp.tile(solver.started[-K:, :-1] - solver.started[:K, :-1], (count // K, 1))
         starts = backend.cast(self._sampled.product(solver.starts), "float64")
         self.centred = self._at_rows(xp.concat([starts, starts[:, :1]], axis=1))
-        #: The squared errors after every step, and the residuals after each of the latest.
-        self.squares: list[Array] = []
+        #: The residuals after each of the latest steps.
         self.residuals: dict[int, Array] = {}
 
     def _at_rows(self, images: Array) -> Array:
@@ -77,58 +85,104 @@ class _CrossValidation:
         return xp.reshape(self._backend.take(xp.reshape(images, (-1,)), self._watched), shape)
 
     def watch(self, V: Array, scalars: Array) -> Array:
-        """The held-out error and the degrees of freedom after each of these steps."""
+        """The held-out errors and the degrees of freedom after each step: (steps, 2, G)."""
         backend, xp, K = self._backend, self._backend.xp, self._shape.n_targets
         outputs = self._sampled.product(xp.reshape(self.solver.lift(V), (-1, self._shape.width)))
         outputs = xp.reshape(backend.cast(outputs, "float64"), (*V.shape[:2], -1))
         steps = xp.concat([scalars, outputs, xp.vecdot(V, self._slope)[..., None]], axis=2)
-        self.residuals, along = {}, []
-        for step in xp.unstack(steps):
-            if self.squares:
+        first, along = max(self.residuals, default=-1) + 1, []
+        self.residuals = {}
+        for k, step in enumerate(xp.unstack(steps), first):
+            if k:
                 self._monitor.advance(step)
             else:
                 self._monitor = Monitor(backend, step, self._alpha)
             images = self._monitor.images
-            self.residuals[len(self.squares)] = residuals = self.centred - self._at_rows(images)
-            self.squares.append(xp.mean(residuals**2, axis=1))
+            self.residuals[k] = self.centred - self._at_rows(images)
             along.append(images[-K:, -1] - images[:K, -1])
-        errors = xp.vecdot(xp.stack(self.squares[-len(along) :]), self.rows.shares)
-        return xp.stack([errors, xp.mean(xp.stack(along) / self._size**2, axis=1)], axis=1)
+        errors = self.rows.shares @ xp.stack([*self.residuals.values()]) ** 2
+        both = xp.stack([errors, xp.stack(along) / self._size**2], axis=1)
+        return pooled(xp, both, self._outputs, axis=2)
+
+    def learns(self, residuals: Array) -> np.ndarray:
+        """Which outputs gain enough over the constant, with these residuals."""
+        xp = self._backend.xp
+        squares = xp.stack([self.centred.T, residuals.T], axis=2) ** 2
+        return (
+            self._backend.to_host(Errors.of(self.rows, pooled(xp, squares, self._outputs)).best())
+            > 0
+        )
+
+    def by_freedom(self, coef: Array, freedom: np.ndarray) -> HeldOut:
+        """Out-of-sample outputs as GCV has them, with one leverage for all validation rows."""
+        backend, xp, shape = self._backend, self._backend.xp, self._shape
+        picks = backend.upload(np.eye(shape.n_targets))
+        V = xp.concat([xp.concat([c, picks], axis=1) for c in (0 * coef, -coef)])
+        both = backend.cast(self._sampled.product(V), "float64").T
+        targets, residuals = both[:, : shape.n_targets], both[:, shape.n_targets :]
+        slack = np.maximum(1 - freedom / shape.n_rows, 0.1)
+        return held_out(self._sample, targets, residuals / backend.upload(slack))
+
+    def mixed(self, which: np.ndarray, these: Array, others: Array) -> Array:
+        """The residuals of `these` in the outputs `which`, and otherwise of the `others`."""
+        if which.all() or not which.any():
+            return these if which.any() else others
+        return self._backend.xp.where(self._backend.upload(which), these, others)
 
 
-def solve_lanczos(problem: Problem, options: Options) -> Solution:
-    """Fit in the Krylov subspace of `rank` dimensions, in one pass over the rows for each."""
+def solve_lanczos(problem: Problem, options: Options, groups: np.ndarray | None = None) -> Solution:
+    """Fit in the Krylov subspace of `rank` dimensions, in one pass over the rows for each.
+
+    Outputs that are not pooled choose their own ranks, and the largest is reported. `groups`
+    numbers the rows that are to be left out together, and needs every row to be a validation row.
+    """
     backend, shape, K = problem.backend, problem.shape, problem.shape.n_targets
     problem.progress.stage("Lanczos", unit="passes")
-    folds, chooses = _CrossValidation(problem, options), isinstance(options.rank, str)
-    scores: list[float] = []
-    best, last_gain, finished = 0, 0, False
+    folds, chooses = _CrossValidation(problem, options, groups), isinstance(options.rank, str)
+    scores: list[np.ndarray] = []
+    best, residuals, objective = np.zeros(1, np.int64), folds.centred, np.zeros(K)
+    least, last_gain, finished = np.array([np.inf]), 0, False
+    spent = np.zeros(1)  # degrees of freedom
+    marks = least  # each output's error when it last gained
     for k, monitor, (error, freedom) in folds.solver.projection.run(folds.watch):
         if options.rank == "gcv":
-            mean_square = monitor.objective[:K].mean() / folds.total_weight
+            mean_square = pooled(np, monitor.objective[:K], options.outputs) / folds.total_weight
             error = gcv(mean_square, np.maximum(freedom, k) + shape.intercept, shape.n_rows)
-        scores.append(float(error))
-        if k == 0 or scores[k] < scores[best] or not chooses:
-            best, residuals, objective = k, folds.residuals[k], monitor.objective[:K].sum()
-        if scores[k] < (1 - _FLAT) * scores[last_gain]:
-            last_gain = k
+        scores.append(error)
+        is_best = (error < least) | (k == 0 or not chooses)
+        best, least = np.where(is_best, k, best), np.where(is_best, error, least)
+        spent = np.where(is_best, np.maximum(freedom, k) + shape.intercept, spent)
+        objective = np.where(is_best, monitor.objective[:K], objective)
+        residuals = folds.mixed(is_best, folds.residuals[k], residuals)
+        if (gains := error < (1 - _FLAT) * marks).any():
+            last_gain, marks = k, np.where(gains, error, marks)
         flat = chooses and k - last_gain >= max(30, 0.6 * last_gain)
         if flat or monitor.solved(options.tol or shape.eps)[:K].all():
             finished = True
             break
 
-    if options.rank == "auto" and best:
-        squares = backend.xp.stack([folds.squares[0], folds.squares[best]], axis=1)
-        if int(Errors(folds.rows, squares).best()[0]) == 0:
-            best, residuals = 0, folds.centred
-    coef = backend.to_host(folds.solver.solution(best, K))[:, : shape.n_unknowns]
+    if options.rank == "auto":
+        is_weak = (least > WEAK * scores[0]).any()
+        if is_weak and groups is None and shape.n_rows > _MANY_ROWS:
+            del folds
+            return solve_lanczos(problem, replace(options, rank="gcv"))
+        if best.any():
+            best = best * folds.learns(residuals)
+            residuals = folds.mixed(best > 0, residuals, folds.centred)
+    solution = folds.solver.solution(best, K)
+    if options.rank == "gcv" and shape.n_rows > _MANY_ROWS:
+        outputs = folds.by_freedom(solution, spent)
+    else:
+        outputs = held_out(folds.rows, folds.targets, residuals)
+    coef = backend.to_host(solution)[:, : shape.n_unknowns]
     return Solution(
         coef,
-        held_out(folds.rows, folds.targets, residuals),
+        outputs,
         options.alpha or 0.0,
-        rank=best,
+        rank=int(best.max()),
+        ranks=best,
         n_iter=max(k, 1),
-        curve={"rank": np.arange(k + 1), "error": np.array(scores)} if chooses else None,
-        coarse=lost_in_rounding(shape, monitor.norm.max(), coef, objective),
+        curve={"rank": np.arange(k + 1), "error": np.mean(scores, axis=1)} if chooses else None,
+        coarse=lost_in_rounding(shape, monitor.norm.max(), coef, objective.sum()),
         converged=finished or k == plan.max_steps(shape, Options(rank=options.rank)),
     )

@@ -35,13 +35,13 @@ class _InverseRoot:
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """`coef` is (K, n_unknowns) on the device, and `objective` is summed over the outputs.
+    """`coef` is (K, n_unknowns) on the device, and `objective` (K,) on the host.
 
     `gain` is the share of the starting objective that the steps removed.
     """
 
     coef: Array
-    objective: float
+    objective: np.ndarray
     gain: float
     n_steps: int
     converged: bool
@@ -124,9 +124,8 @@ class PreconditionedRidge:
             if converged := bool((excess <= tol * monitor.objective + noise).all()):
                 break
         coef = start - half_solve(projection.solve(k, K, 4 * shape.eps), True)
-        objective = float(monitor.objective.sum())
-        gain = 1 - objective / (float(monitor.start.sum()) or 1.0) if k else 0.0
-        return Iterate(coef, objective, gain, k, converged, factor)
+        gain = float(1 - monitor.objective.sum() / (monitor.start.sum() or 1.0)) if k else 0.0
+        return Iterate(coef, monitor.objective, gain, k, converged, factor)
 
 
 class SketchedRidge(PreconditionedRidge):

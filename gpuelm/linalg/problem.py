@@ -72,15 +72,27 @@ class Problem(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ValidationRows:
-    """Sampled rows, on the device: their positions, own weights, and the weights they stand for."""
+    """Sampled rows, on the device: their positions, own weights, and the weights they stand for.
+
+    `offset`, (m, K), has been taken off their targets, and goes back onto out-of-sample outputs.
+    """
 
     problem: Problem
     positions: Array
     weight: Array
     represented: Array
+    offset: Array | None = None
 
     def __len__(self) -> int:
         return int(self.positions.shape[0])
+
+    def at(self, index: Array) -> "ValidationRows":
+        """Some of the rows. The problem still holds them all."""
+        take, parts = (
+            self.problem.backend.take,
+            (self.positions, self.weight, self.represented, self.offset),
+        )
+        return ValidationRows(self.problem, *(p if p is None else take(p, index) for p in parts))
 
     @property
     def shares(self) -> Array:
@@ -96,9 +108,17 @@ class HeldOut:
     targets: Array
     outputs: Array
     weight: Array
+    offset: Array | float = 0.0  # the part of both that was not the solver's
 
     def __len__(self) -> int:
         return int(self.weight.shape[0])
+
+    def constant_in(self, which: np.ndarray, values: np.ndarray) -> "HeldOut":
+        """As if the solver had given these constant `values` for some outputs."""
+        which, values = map(self.backend.upload, (which, values))
+        return replace(
+            self, outputs=self.backend.xp.where(which, values + self.offset, self.outputs)
+        )
 
     @property
     def error(self) -> float:
@@ -116,7 +136,8 @@ class Solution:
 
     `curve` holds the values that were tried, under "alpha" or "rank", and their "error". `coarse`
     says that rounding in the problem's dtype has cost accuracy, and `tensor_cores` that they
-    made the Gram matrix.
+    made the Gram matrix. Where a ridge was chosen, `ridges` has each output's, or one for all, and
+    `alpha` is the least. `ranks` may do the same for `rank`, which is the largest.
     """
 
     coef: np.ndarray
@@ -128,6 +149,8 @@ class Solution:
     coarse: bool = False
     converged: bool = True
     tensor_cores: bool = False
+    ridges: np.ndarray | None = None
+    ranks: np.ndarray | None = None
 
 
 class ArrayProblem(Problem):

@@ -89,16 +89,18 @@ class Projection:
                     monitor.advance(step)
                 yield k, monitor, seen[k - first]
 
-    def solve(self, k: int, count: int, rtol: float) -> Array:
-        """The solutions of the first `count` recurrences after k steps, by the SVD of each B.
+    def solve(self, steps: int | np.ndarray, count: int, rtol: float) -> Array:
+        """The solutions of the first `count` recurrences after their steps, by the SVD of each B.
 
         Singular values below `rtol` times the largest are dropped.
         """
+        steps, k = np.broadcast_to(steps, count), int(np.max(steps))
         scalars, y = np.array(self._scalars), np.zeros((count, k))
-        for i in range(count if k else 0):
-            U, s, Vt = CPU.svd(bidiagonal(scalars[:, i, 0], scalars[:, i, 1], k))
+        for i in np.flatnonzero(steps):
+            U, s, Vt = CPU.svd(bidiagonal(scalars[:, i, 0], scalars[:, i, 1], steps[i]))
             kept = s > rtol * s[0]
-            y[i] = (scalars[0, i, 1] * U[0, kept] / (s[kept] + self._alpha / s[kept])) @ Vt[kept]
+            along = scalars[0, i, 1] * U[0, kept] / (s[kept] + self._alpha / s[kept])
+            y[i, : steps[i]] = along @ Vt[kept]
         backend, basis = self._recurrence.backend, self._recurrence.basis
         if k == 0:
             return backend.zeros((count, basis.shape[2]))

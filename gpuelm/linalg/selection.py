@@ -1,5 +1,6 @@
-"""Out-of-sample errors, and the choice of a ridge or a rank from them."""
+"""The ridges and ranks to choose among, and a solver's out-of-sample residuals and outputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | Non
     return 10.0 ** (exponents / steps)
 
 
+def rank_grid(full_rank: int) -> np.ndarray:
+    """Every rank up to 50, and then steps of 2%."""
+    ranks = np.minimum([*range(50), *(50 * 1.02 ** np.arange(500))], full_rank)
+    return np.unique(ranks.astype(np.int64))
+
+
 def left_out(backend: Backend, residuals: Array, leverage: Array, dtype: str) -> Array:
     """Divide float64 residuals by ``1 - leverage``. NaN marks where rounding hides the answer."""
     leverage = backend.cast(leverage, "float64")
@@ -39,7 +46,9 @@ def held_out(rows: ValidationRows, targets: Array, residuals: Array) -> HeldOut:
     backend, xp = rows.problem.backend, rows.problem.backend.xp
     (known,) = xp.nonzero(xp.all(xp.isfinite(residuals), axis=1))
     root = xp.sqrt(rows.weight)[:, None]
-    parts = targets / root, (targets - residuals) / root, rows.represented
+    targets = targets / root if rows.offset is None else targets / root + rows.offset
+    parts: tuple[Array, ...] = targets, targets - residuals / root, rows.represented
+    parts += () if rows.offset is None else (rows.offset,)
     return HeldOut(backend, *(backend.take(part, known) for part in parts))
 
 
@@ -49,56 +58,30 @@ def residuals_of(block: Array, coef: Array, shape: Shape) -> tuple[Array, Array]
     return targets, targets - block[:, : shape.n_unknowns] @ coef.T
 
 
-class Errors:
-    """Squared out-of-sample errors of the validation rows, (..., m, n), under n ever freer models.
-
-    The rows are weighted, and the mean over the outputs is taken. The first model is the constant.
-    `curve` is each model's mean error. Nothing here waits for the device.
-    """
-
-    def __init__(self, rows: ValidationRows, squares: Array) -> None:
-        self._xp = xp = rows.problem.backend.xp
-        # A row of leverage 1 has no leave-one-out error. If under 1% do, use the constant model's.
-        unknown = xp.isnan(squares)
-        few = xp.sum(xp.astype(unknown, xp.int32), axis=-2, keepdims=True) <= len(rows) // 100
-        self._terms = rows.shares[:, None] * xp.where(unknown & few, squares[..., :1], squares)
-        curve = xp.sum(self._terms, axis=-2)
-        self.squares, self.curve = squares, xp.where(xp.isnan(curve), np.inf, curve)
-
-    def best(self) -> Array:
-        """The model of least error, (..., 1), or the constant if the gain is small and doubtful.
-
-        Among many models one beats the constant by chance, even on pure noise. So a gain of under a
-        tenth must exceed two standard errors.
-        """
-        xp, curve = self._xp, self.curve
-        best = xp.argmin(curve, axis=-1, keepdims=True)
-        is_large = xp.min(curve, axis=-1, keepdims=True) < 0.9 * curve[..., :1]
-        with np.errstate(all="ignore"):
-            gains = (self._terms[..., 0] - pick(xp, self._terms, best)) / curve[..., :1]
-            return xp.where(is_large | is_significant(xp, gains, 2), best, 0)
-
-
-def pick(xp: Any, table: Array, column: Array) -> Array:
-    """A column, (..., 1), of each table, (..., m, n), with no wait for its number."""
-    return xp.take_along_axis(table, column[..., None], axis=-1)[..., 0]
-
-
-def is_significant(xp: Any, gains: Array, standard_errors: float) -> Array:
-    """Whether the mean along the last axis, which is kept, is so many standard errors above 0."""
-    error = xp.std(gains, axis=-1, keepdims=True) / gains.shape[-1] ** 0.5
-    return xp.mean(gains, axis=-1, keepdims=True) > standard_errors * error
+def for_each(
+    backend: Backend, choices: np.ndarray, solve: Callable[[Any], tuple[np.ndarray, Array]]
+) -> tuple[np.ndarray, Array]:
+    """Each output's coefficients and residuals, (m, K), from ``solve`` at its own choice."""
+    first, *others = np.unique(choices).tolist()
+    coef, residuals = solve(first)
+    for choice in others:
+        (more, theirs), is_own = solve(choice), choices == choice
+        coef = np.where(is_own[:, None], more, coef)
+        residuals = backend.xp.where(backend.upload(is_own), theirs, residuals)
+    return coef, residuals
 
 
 def by_ridge(
-    coef: np.ndarray, outputs: HeldOut, alphas: np.ndarray, curve: np.ndarray, best: int
+    coef: np.ndarray, outputs: HeldOut, alphas: np.ndarray, curves: np.ndarray, best: np.ndarray
 ) -> Solution:
-    """The solution at the `best` of falling ridges: coarse if the error still falls at the last."""
-    last = np.flatnonzero(np.isfinite(curve)).max(initial=0)
-    decade_up = int(np.argmin(np.abs(np.log10(alphas / alphas[best]) - 1)))
-    falling = bool(best == last and curve[decade_up] > (1 + 2 * ROUNDING_SHARE) * curve[best])
-    tried = {"alpha": alphas[::-1], "error": curve[::-1]}
-    return Solution(coef, outputs, float(alphas[best]), curve=tried, coarse=falling)
+    """The solution at each curve's `best` of falling ridges: coarse if one falls at the last."""
+    best, rows = best.astype(np.int64), np.arange(len(curves))
+    last = np.flatnonzero(np.isfinite(curves).all(axis=0)).max(initial=0)
+    decade_up = np.argmin(np.abs(np.log10(alphas / alphas[best, None]) - 1), axis=1)
+    falls = curves[rows, decade_up] > (1 + 2 * ROUNDING_SHARE) * curves[rows, best]
+    tried, ridges = {"alpha": alphas[::-1], "error": curves.mean(axis=0)[::-1]}, alphas[best]
+    coarse = bool((falls & (best == last)).any())
+    return Solution(coef, outputs, float(ridges.min()), curve=tried, coarse=coarse, ridges=ridges)
 
 
 def gcv(residual_squares: np.ndarray, freedom: np.ndarray, n_rows: int) -> np.ndarray:

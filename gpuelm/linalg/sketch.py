@@ -12,7 +12,7 @@ from gpuelm.linalg.rounding import lost_in_rounding
 from gpuelm.linalg.selection import held_out, left_out, residuals_of
 from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.blocks import keep
-from gpuelm.planner.costs import sketch_size
+from gpuelm.planner.costs import TOLERANCES, sketch_size
 from gpuelm.planner.memory import sketch_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
@@ -21,8 +21,11 @@ from gpuelm.planner.shape import Options
 _DIRECTIONS = 128
 # An estimated leverage cannot tell 0.9 from 1.
 _LARGEST_LEVERAGE = 0.9
-# The walk over ridges goes on while a step gains this share of the error.
+# The walk over ridges goes on while a step gains this share of the error, or thrice that of what
+# the model explains.
 _WORTH_A_STEP = 0.002
+# The usual tolerance would be as large as a weak signal.
+_WEAK_TOLERANCE = 1e-5
 # After this many steps, a factor from float16 has stalled.
 _MOST_HALF_STEPS = 30
 
@@ -36,9 +39,10 @@ class _Walk:
         kept = keep(shape, problem.budget.less(sketch_bytes(shape, options, size)))
         operator = BlockOperator(problem, kept)
         self.ridge = SketchedRidge(operator, size, options.seed, options.tensor_cores)
-        self.trials = Trials(rows, self.ridge.diagonal[: shape.n_columns])
+        self.trials = Trials(rows, self.ridge.diagonal[: shape.n_columns], options.outputs)
         self.passes, self.converged = 1, True
         self.objectives: dict[float, float] = {}
+        self._totals: tuple[float, np.ndarray] | None = None
         self._options, self._rows, self._spare = options, rows, kept.spare
         problem.progress.stage("Iterating", unit="passes")
 
@@ -48,8 +52,39 @@ class _Walk:
         found = self.ridge.solve(alpha, near and near.found, options.tol, most)
         self.passes += 1 + found.n_steps
         self.converged &= found.converged
-        self.objectives[alpha] = found.objective
-        return self.trials.add(alpha, found.coef, *self._leave_one_out(found))
+        self.objectives[alpha] = float(found.objective.sum())
+        trial = self.trials.add(alpha, found.coef, *self._leave_one_out(found))
+        if self._totals is not None:
+            (weight, constant), operator = self._totals, self.ridge.operator
+            coef = operator.backend.to_host(found.coef)[:, : operator.shape.n_columns]
+            left = found.objective - alpha * np.sum(coef**2, axis=1)
+            self.trials.add_training(found.coef, left / weight, constant)
+        return trial
+
+    def _look_closer(self, start: Trial) -> Trial:
+        """Begin again for a weak signal: to a finer tolerance, and with exact training errors."""
+        operator, options = self.ridge.operator, self._options
+        backend, shape, n = operator.backend, operator.shape, operator.shape.n_columns
+        count = 1 + shape.n_targets
+        columns = backend.upload(np.eye(count, shape.width, n))
+        sums = operator.sweep(columns, operator.vectors(count), backend.zeros((count,)))
+        sums, squares = backend.fetch(sums[:, n], sums[:, -1])
+        means = shape.intercept * sums[1:] / sums[0]
+        self._totals = sums[0], squares[1:] / sums[0] - means**2
+        self._options = replace(
+            options, tol=options.tol or min(_WEAK_TOLERANCE, TOLERANCES[shape.dtype])
+        )
+        self.passes += 1
+        self.trials.tried.clear()
+        return self.at(start.alpha, start)
+
+    def _has_gained(self) -> bool:
+        """Whether the last trial is worth its step to any output."""
+        curves = self.trials.curves
+        before = curves[:, 1:-1].min(axis=1)
+        with np.errstate(invalid="ignore"):
+            worth = _WORTH_A_STEP * np.minimum(before, 3 * np.abs(curves[:, 0] - before))
+            return bool((curves[:, -1] < np.nan_to_num(before - worth, nan=np.inf)).any())
 
     def _leave_one_out(self, found: Iterate) -> tuple[Array, Array]:
         """The rows' targets and leave-one-out residuals, with leverages from the sketch."""
@@ -85,14 +120,19 @@ class _Walk:
         spread = 10 * np.median(self.ridge.diagonal[:n]) / self.ridge.operator.shape.n_rows
         first = 10.0 ** round(float(np.log10(max(spread, 30 * least))))
         start = self.at(first)
+        if (
+            self.converged
+            and self.trials.is_weak
+            and len(self._rows) < self.ridge.operator.shape.n_rows
+        ):
+            start = self._look_closer(start)
         for factor in 0.1, 10.0:
-            best = start
-            while self.converged and least <= best.alpha * factor <= 100 * trace:
-                trial = self.at(best.alpha * factor, best)
-                if not trial.error < (1 - _WORTH_A_STEP) * best.error:
+            trial = start
+            while self.converged and least <= trial.alpha * factor <= 100 * trace:
+                trial = self.at(trial.alpha * factor, trial)
+                if not self._has_gained():
                     break
-                best = trial
-            if self.trials.best is not start:
+            if self.trials.curves[:, 1:].argmin(axis=1).all():  # every output is better off below
                 break
 
 

@@ -8,7 +8,7 @@ from gpuelm.backend import Array
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.problem import Problem, Solution
 from gpuelm.linalg.rounding import checked_squares, rank_tolerance
-from gpuelm.linalg.selection import gcv, held_out
+from gpuelm.linalg.selection import gcv, held_out, rank_grid
 from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
@@ -47,23 +47,27 @@ def _decompose(problem: Problem) -> tuple[Spectrum, np.ndarray]:
     means = (R[:, n] @ R) * (float(shape.intercept) / weight)
     R = R - R[:, n : n + 1] * means
     U, values, Vt = backend.svd(R[:, :n])
-    projected, total = R[:, n + 1 :].T @ U, xp.sum(R[:, n + 1 :] ** 2)
-    s, explained, total = backend.fetch(values, xp.sum(projected**2, axis=0), total)
+    projected, totals = R[:, n + 1 :].T @ U, xp.sum(R[:, n + 1 :] ** 2, axis=0)
+    s, explained, total = backend.fetch(values, xp.sum(projected**2, axis=0), xp.sum(totals))
     # Centring leaves rounding errors at the scale that the columns had before.
     cutoff = rank_tolerance(shape.n_rows, n, shape.dtype) * max(s[0], np.sqrt(largest))
     rank = int(np.sum(s > max(cutoff, np.finfo(shape.dtype).tiny ** 0.4)))  # 1 / s² must exist
     kept, squares = max(rank, 1), np.maximum(total - np.cumsum([0, *explained[:rank]]), 0)
     values, moments = values[:kept] ** 2, projected[:, :kept] * values[:kept]
-    return Spectrum(backend, shape, values, Vt[:kept, :].T, moments, means, weight), squares
+    parts = values, Vt[:kept, :].T, moments, totals[:, None], means, weight
+    return Spectrum(backend, shape, *parts), squares
 
 
 def solve_svd(problem: Problem, options: Options) -> Solution:
-    """Keep the `rank` largest singular values, damped by `alpha`, in ``2 N L² + O(L³)``."""
+    """Keep the `rank` largest singular values, damped by `alpha`, in ``2 N L² + O(L³)``.
+
+    With "auto", outputs that are not pooled get their own ranks, and the largest is reported.
+    """
     backend, shape, alpha = problem.backend, problem.shape, options.alpha or 0.0
     spectrum, residual_squares = _decompose(problem)
     full_rank, curve = len(residual_squares) - 1, None
-    if options.rank == "auto":  # every rank up to 50, then steps of 2%
-        ranks = np.unique(np.minimum([*range(50), *(50 * 1.02 ** np.arange(500))], full_rank) // 1)
+    if options.rank == "auto":
+        ranks = rank_grid(full_rank)
     elif options.rank == "gcv":
         values, weight = backend.fetch(spectrum.values[:full_rank], spectrum.weight[0, 0])
         share = values / (values + alpha)
@@ -79,12 +83,15 @@ def solve_svd(problem: Problem, options: Options) -> Solution:
     kept = backend.arange(0, spectrum.values.shape[0]) < backend.upload(ranks[:, None])
     filter_factors = 1 / backend.xp.where(kept, spectrum.values + alpha, np.inf)
     rows = problem.validation_rows(SAMPLE_ROWS if chooses else calibration_rows(shape.n_rows))
-    errors, leverage = spectrum.leave_one_out(rows, filter_factors)
-    best = int(errors.best()[0])
+    judged = options.outputs if chooses else "pooled"
+    errors, leverage = spectrum.leave_one_out(rows, filter_factors, judged)
+    best = errors.best()
+    coef = spectrum.coef(backend.take(filter_factors, best))
+    leverage = backend.xp.take(leverage, best, axis=1)
+    outputs = held_out(rows, *left_out_by_leverage(rows, coef, leverage))
+    if shape.is_wide and len(outputs) < len(rows):  # the fit interpolates: every leverage is 1
+        outputs = solve_dual(problem, Options(alpha)).held_out
+    coef, curves, best = backend.fetch(coef, errors.curve, best)
     if chooses:
-        curve = {"rank": ranks, "error": backend.to_host(errors.curve)}
-    coef = spectrum.coef(filter_factors[best : best + 1, :])
-    outputs = held_out(rows, *left_out_by_leverage(rows, coef, leverage[:, best : best + 1]))
-    if shape.is_wide and len(outputs) < len(rows):
-        outputs = solve_dual(problem, alpha).held_out  # the fit interpolates: every leverage is 1
-    return Solution(backend.to_host(coef), outputs, alpha, int(ranks[best]), curve=curve)
+        curve = {"rank": ranks, "error": curves.mean(axis=0)}
+    return Solution(coef, outputs, alpha, int(ranks[int(best.max())]), curve=curve)

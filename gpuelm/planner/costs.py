@@ -8,7 +8,7 @@ from gpuelm.backend.portable import HALF_PANEL, Rates
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import SKETCH_SIZES, direct_bytes, sketch_bytes
-from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
+from gpuelm.planner.rows import PILOT_NODES, SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options, Shape
 
 #: How far above its minimum the sketch solver's objective may stay, relatively.
@@ -21,6 +21,8 @@ _CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
 _LEVERAGE_FLOPS = 400  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
 _ROWS_PER_COLUMN = 4
+# Direct links are not chosen where the linear problem alone would be of a larger order.
+_MOST_LINKS = 5000
 #: Below this many operations a fit takes a few hundredths of a second in float64.
 WORTH_FLOAT32 = 5e9
 
@@ -176,3 +178,11 @@ def plan_tensor_cores(
     name, cost = best(replace(options, tensor_cores=True))
     # An attempt that fails is paid for twice, so a close call goes to full precision.
     return name if insists or cost < 0.9 * best(options)[1] else None
+
+
+def can_afford_links(shape: Shape, n_features: int, is_sparse: bool, fits: bool) -> bool:
+    """Whether to consider direct links, with which `shape` is, and `fits` in memory or not."""
+    if n_features <= min(shape.n_columns - n_features, PILOT_NODES) // 2:
+        return True  # they add little
+    order = n_features if is_sparse else min(n_features, shape.n_rows)
+    return fits and order <= _MOST_LINKS

@@ -46,8 +46,7 @@ def lanczos_bytes(shape: Shape, options: Options, steps: int = 0, n_validated: i
     basis = FLOAT64 * count * shape.n_columns * (steps + 1)
     old_basis, projected_svd = basis // 2, 10 * FLOAT64 * steps**2
     outputs = 6 * FLOAT64 * (STEPS_BETWEEN_LOOKS + 1) * count * n_validated  # with their copies
-    errors = 3 * FLOAT64 * steps * n_validated
-    return vectors + basis + max(old_basis, projected_svd) + outputs + errors
+    return vectors + basis + max(old_basis, projected_svd) + outputs
 
 
 def validated_rows(shape: Shape, options: Options, budget: Budget) -> int:

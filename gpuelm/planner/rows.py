@@ -1,15 +1,19 @@
 """How many of the data's rows to read, upload, sample, validate on and buffer."""
 
+import math
+
 import numpy as np
 
 from gpuelm.backend import CPU, Backend
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.memory import FLOAT64
+from gpuelm.planner.memory import FLOAT64, square_bytes
+from gpuelm.planner.shape import Shape
 
 READ_BYTES = 1 << 23
 #: The most rows in a sample. All of them choose a ridge or a rank by their leave-one-out error.
 SAMPLE_ROWS = 5000
-PILOT_NODES = 256
+PILOT_NODES, PILOT_TARGETS = 256, 32
+_ERRORS_PER_TARGET = 300
 #: The search needs this many rows.
 FEWEST_EXAMPLES = 20
 _FEWEST_SAMPLED, _FEWEST_VALIDATED, _MOST_EXAMPLES, _MOST_EXAMPLE_ENTRIES = 200, 50, 3000, 4_000_000
@@ -17,6 +21,7 @@ _FEWEST_SAMPLED, _FEWEST_VALIDATED, _MOST_EXAMPLES, _MOST_EXAMPLE_ENTRIES = 200,
 # calibration six for each output and piece of its map.
 _NUMBERS_PER_ROW, _NUMBERS_PER_OUTPUT = 1000, 50
 _HOST_SURVEY_BYTES, _HOST_PREDICTION_BYTES = 1 << 20, 1 << 22  # what stays in cache
+_FOLD_SQUARES, _MOST_ROW_SPACE = 6, 3000
 _MOST_BUFFERED_ROWS, _MOST_BUFFERED_BYTES = 50_000, 10**8
 
 
@@ -69,8 +74,10 @@ def validation_rows(n_outputs: int, budget: Budget) -> int:
 
 def pilot_size(n_features: int, n_outputs: int, budget: Budget) -> tuple[int, int]:
     """The search's rows and nodes. Its pilots hold eight copies of each row of inputs, targets and
-    node outputs, and twenty of each node while they draw."""
-    fitting = budget.limit // (8 * FLOAT64 * (n_features + n_outputs + PILOT_NODES))
+    node outputs, and twenty of each node while they draw. Each further target has its errors at
+    every ridge."""
+    errors = _ERRORS_PER_TARGET * (min(n_outputs, PILOT_TARGETS) - 1)
+    fitting = budget.limit // (FLOAT64 * (8 * (n_features + n_outputs + PILOT_NODES) + errors))
     liked = min(_MOST_EXAMPLES, max(_FEWEST_SAMPLED, _MOST_EXAMPLE_ENTRIES // n_features))
     n_nodes = int(np.clip(budget.limit // (20 * FLOAT64 * n_features), 4, PILOT_NODES))
     return max(FEWEST_EXAMPLES // 2, min(liked, fitting)), n_nodes
@@ -80,3 +87,24 @@ def buffered_rows(row_bytes: int, memory_limit: int | None) -> int:
     """The most rows that a stream holds back: an eighth of the limit."""
     room = _MOST_BUFFERED_BYTES if memory_limit is None else memory_limit // 8
     return min(_MOST_BUFFERED_ROWS, min(room, _MOST_BUFFERED_BYTES) // row_bytes)
+
+
+def twin_rows(n_hidden: int, chooses: bool) -> int:
+    """Rows to search for twins. Those that more rows would show are too sparse to be learnt by
+    heart, or unless the fit `chooses` by its errors, to matter."""
+    return max(1000, n_hidden * (5 if chooses else 1))
+
+
+def fold_rows(shape: Shape, n_sampled: int, budget: Budget) -> tuple[int, bool]:
+    """Rows to cross-validate on, and whether in the problem's columns, or else as many as rows.
+
+    It holds the rows three times, two Gram matrices and a decomposition.
+    """
+    most = min(n_sampled, validation_rows(shape.n_targets, budget))
+    spare = budget.less(_FOLD_SQUARES * square_bytes(shape))
+    size = min(most, spare.limit // (3 * FLOAT64 * shape.width))
+    if size >= shape.width:
+        return size, True
+    by_squares = math.isqrt(budget.limit // (2 * FLOAT64 * (_FOLD_SQUARES + 3)))
+    size = min(most, _MOST_ROW_SPACE, by_squares, budget.limit // (2 * FLOAT64 * shape.width))
+    return max(min(n_sampled, _FEWEST_VALIDATED), size), False

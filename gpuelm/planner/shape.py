@@ -52,6 +52,8 @@ class Options:
     """What the user fixed. An `alpha` of None is to be chosen.
 
     With `tensor_cores`, the direct and sketch solvers make their Gram matrix from float16.
+    `outputs` says how a choice treats them: as one "pooled" error, apart but with a "shared" ridge,
+    or "each" with its own.
     """
 
     alpha: float | None = None
@@ -60,3 +62,9 @@ class Options:
     max_iter: int | None = None
     seed: int = 0
     tensor_cores: bool = False
+    outputs: str = "pooled"
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the ridge or the rank is left open."""
+        return self.alpha is None and isinstance(self.rank, str)

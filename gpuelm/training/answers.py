@@ -20,9 +20,8 @@ def predictions(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
 
 def bounds(state: Any, backend: Backend, dtype: str, X: Any, *, coverage: float) -> Array:
     """The two ends of each interval, along a last axis."""
-    outputs, xp = state.model.outputs(backend, X), backend.xp
-    half = state.uncertainty.half_widths(backend, outputs, coverage)
-    ends = backend.cast(xp.stack([outputs - half, outputs + half], axis=-1), dtype)
+    outputs = state.model.outputs(backend, X)
+    ends = backend.cast(state.uncertainty.ends(backend, outputs, coverage), dtype)
     return ends if state.schema.coding.shape else ends[:, 0, :]
 
 

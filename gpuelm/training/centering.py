@@ -1,6 +1,6 @@
 """Between the user's units and a solver's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,16 +20,20 @@ class Centering:
 
     It sees ``H - shift``, ``(Y - target_shift) / target_unit`` and ``weight / weight_unit``. The
     shifts are rough means, which only an intercept can absorb: without one, `shift` is None.
+
+    `linear`, (K, n_features), holds weights of the direct links that were fitted first. The solver
+    then sees only what they leave of Y.
     """
 
     shift: np.ndarray | None
     target_shift: np.ndarray | float = 0.0
     target_unit: np.ndarray | float = 1.0
     weight_unit: float = 1.0
+    linear: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, layer: Layer, survey: Survey, backend: Backend, intercept: bool, balance: bool = True
+        cls, layer: Layer, survey: Survey, backend: Backend, intercept: bool, balance: bool
     ) -> "Centering":
         """With `balance`, outputs of unlike sizes get units of their own."""
         sample, xp, shift = survey.sample, backend.xp, None
@@ -60,15 +64,18 @@ class Centering:
     def weights(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solver's coefficients as output weights for H itself, and intercepts."""
         coef = coef * np.reshape(self.target_unit, (-1, 1))
-        if self.shift is None:
-            return coef, np.zeros(len(coef))
-        on_columns = np.ascontiguousarray(coef[:, :-1])
-        return on_columns, coef[:, -1] + self.target_shift - on_columns @ self.shift
+        intercept = np.zeros(len(coef))
+        if self.shift is not None:
+            coef, intercept = np.ascontiguousarray(coef[:, :-1]), coef[:, -1] + self.target_shift
+            intercept -= coef @ self.shift
+        if self.linear is not None:
+            coef[:, -self.linear.shape[1] :] += self.linear
+        return coef, intercept
 
     def outputs(self, held_out: HeldOut) -> HeldOut:
         shift, unit = self.targets_on(held_out.backend)
         targets, outputs = held_out.targets * unit + shift, held_out.outputs * unit + shift
-        return replace(held_out, targets=targets, outputs=outputs)
+        return HeldOut(held_out.backend, targets, outputs, held_out.weight)
 
     def curve(self, solution: Solution) -> dict[str, np.ndarray] | None:
         if solution.curve is None:

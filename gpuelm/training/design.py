@@ -44,6 +44,7 @@ class Design(Problem):
         self._target_shift, self._target_unit = self.centering.targets_on(self.backend)
         self._map = layer.on(self.backend)
         self._shift = move(self.centering.shift, CPU, self.backend)
+        self._linear = move(self.centering.linear, CPU, self.backend)
         self.making_bytes = self._map.row_bytes(self.sample.X) + output_bytes(self.shape.n_targets)
 
     def _parts(self, batch: Batch) -> tuple[Any, Array, Array | None]:
@@ -55,14 +56,19 @@ class Design(Problem):
             self.centering.weight_unit,
         )
         Y, root = rows.coding.encode(move(batch.y, rows.home, backend), backend), None
-        Y = (Y - self._target_shift) / self._target_unit
+        X, Y = bring(batch.X, rows.home, backend), (Y - self._target_shift) / self._target_unit
+        if self._linear is not None:
+            Y -= self._linear_part(X)
         if batch.weight is not None or unit != 1:
             weight = move(batch.weight, rows.home, backend)
             weight = (xp.ones_like(Y[:, 0]) if weight is None else weight) / unit
             # Rows this light change nothing, and their subnormal products would be slow.
             root = xp.sqrt(xp.where(weight > self.shape.eps**4, weight, 0.0))
             root = backend.cast(root, self.shape.dtype)
-        return bring(batch.X, rows.home, backend), Y, root
+        return X, Y, root
+
+    def _linear_part(self, X: Any) -> Array:
+        return self._map.links(X) @ self._linear.T / self._target_unit
 
     def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
         rows, backend, shape = self.source, self.backend, self.shape
@@ -106,7 +112,14 @@ class Design(Problem):
         sample, unit = self.sample.head(size).on(self.backend), self.centering.weight_unit
         problem = Design(sample.rows, self.layer, self.centering, sample, self.backend, self.budget)
         weight, represented = sample.weight / unit, sample.represented_weight / unit
-        return ValidationRows(problem, sample.numbers, weight, represented)
+        offset = None if self._linear is None else self._linear_part(sample.X)
+        return ValidationRows(problem, sample.numbers, weight, represented, offset)
+
+    def on_sample(self) -> "Design":
+        """The problem on the sampled rows alone, in the proportions of all rows."""
+        sample = self.sample.on(self.backend)
+        sample = sample.as_whole(self.backend.xp.sum(sample.weight))
+        return replace(self, source=sample.rows, sample=sample)
 
     def total(self, statistic: Callable[..., Array], *arrays: Array) -> Array:
         if self.source.local:

@@ -7,6 +7,7 @@ from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.batch import solve_batch
+from gpuelm.planner.shape import Options
 
 _PILOT_GAIN = 2.0
 # Directions are drawn as Mᵖ z. At p = 1/2 they would trust the pilot's gradients fully.
@@ -30,18 +31,27 @@ def pilot_blocks(examples: Examples, layers: list[list[Nodes]], links: Array | N
     return blocks
 
 
-def find_sensitivity(examples: Examples, scaler: Scaler, n_nodes: int, seed: int) -> Sensitivity:
+def find_sensitivity(
+    examples: Examples, scaler: Scaler, n_nodes: int, options: Options
+) -> Sensitivity:
     """Average the outer product M of a pilot model's input gradients, and take a root of it.
 
     The gradient at row i is ``W (slopesᵢ * coef)``, so ``M = W C Wᵀ`` with a C of the nodes' size.
     """
-    backend, xp, rng = examples.backend, examples.backend.xp, np.random.default_rng([seed, 2])
+    backend, xp, rng = (
+        examples.backend,
+        examples.backend.xp,
+        np.random.default_rng([options.seed, 2]),
+    )
     sampler, positive = NodeSampler("normal", scaler, examples), backend.nonzero_or_one
     nodes = draw_nodes(sampler, "sigmoid", n_nodes, rng).with_gain(_PILOT_GAIN)
     blocks = pilot_blocks(examples, [[nodes]], None)
     slopes = blocks[0, :, :n_nodes] * (1 - blocks[0, :, :n_nodes])
     slopes *= xp.astype(xp.sqrt(examples.weight)[:, None], slopes.dtype)
-    coef, squares = solve_batch(backend, blocks, examples.Y, examples.weight)
+    first, options = examples.half if examples.splits else 0, Options(outputs=options.outputs)
+    coef, squares = solve_batch(backend, blocks, examples.Y, examples.pilot_weight, first, options)
+    if first:  # only some rows have an error, so all count as equally difficult
+        squares = examples.weight[None, :]
     coef = coef[0, :, :-1] / positive(xp.max(xp.abs(coef[0, :, :-1])))
     Q, R = xp.linalg.qr(nodes.arrays.matrix)
     C = backend.cast(slopes.T @ slopes, "float64") * (coef.T @ coef)

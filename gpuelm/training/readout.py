@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
@@ -18,7 +19,7 @@ from gpuelm.training.design import Design
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Model
 
-_CALLER = 5  # the stack level of whoever called ``fit``
+_CALLER = 7  # the stack level of whoever called ``fit``
 
 
 def first_dtype(settings: Settings, flops: float) -> str:
@@ -83,15 +84,26 @@ def solve_soundly(
 
 
 def solver_options(design: Design, settings: Settings) -> Options:
-    alpha = settings.options.alpha
-    return replace(settings.options, alpha=alpha and design.centering.ridge(alpha))
+    options = settings.options_for(design.source.coding)
+    return replace(options, alpha=options.alpha and design.centering.ridge(options.alpha))
+
+
+def reported_alpha(ridges: np.ndarray, options: Options, n_outputs: int) -> float | np.ndarray:
+    """``alpha_``. Beside a shared ridge, there is only the one that leaves an output constant."""
+    return np.full(n_outputs, ridges) if options.outputs == "each" else float(ridges.min())
 
 
 def in_user_units(
     design: Design, solver: str, found: Solution, settings: Settings
 ) -> tuple[Model, HeldOut]:
     centering = design.centering
-    alpha = settings.options.alpha or found.alpha * centering.weight_unit
+    ridges = np.array([found.alpha]) if found.ridges is None else found.ridges
+    ridges = (
+        np.array([settings.options.alpha])
+        if settings.options.alpha
+        else ridges * centering.weight_unit
+    )
+    alpha = reported_alpha(ridges, settings.options, design.shape.n_targets)
     how = solver, design.backend.name, alpha, found.rank, found.n_iter, centering.curve(found)
     coef, intercept = centering.weights(found.coef)
     model = Model(design.layer, coef, intercept, *how, found.tensor_cores)

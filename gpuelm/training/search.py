@@ -21,14 +21,16 @@ from gpuelm.hidden.scaling import Scaler, varying_columns
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.batch import solve_batch
-from gpuelm.linalg.selection import is_significant
+from gpuelm.linalg.errors import is_significant
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_NODES, pilot_size
+from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_NODES, PILOT_TARGETS, pilot_size
+from gpuelm.planner.shape import Options
+from gpuelm.training.links import NARROW, LinearPilot, fit_linear_pilot, less_linear_part
 from gpuelm.training.pilot import find_sensitivity, pilot_blocks
+from gpuelm.training.twins import Groups
 
 # With fewer rows a pilot is mostly noise, and adaptive nodes have to prove themselves.
 _ROWS_TO_ADAPT = 1000
-_MOST_TARGETS = 32
 _GAINS = (0.25, 64.0)
 # How many standard errors a candidate must gain. Links can do great harm far from the data.
 _EVIDENCE, _EVIDENCE_FOR_LINKS = 1.5, 2.5
@@ -42,18 +44,37 @@ class _Choice:
     direct_links: bool
 
 
-def _examples(scaler: Scaler, survey: Survey, sample: Sample, seed: int) -> Examples:
+def _arranged(sample: Sample, groups: Groups | None) -> tuple[Sample, tuple[int, ...]]:
+    """The rows in an order whose halves are alike and share no group, and ``Examples.splits``."""
+    if groups is not None:
+        quarters = np.array([0, 2, 1, 3])[
+            np.unique(groups.numbers[: sample.n_rows], return_inverse=True)[1] % 4
+        ]
+    else:  # by priority, a rare class would come first
+        quarters = np.arange(sample.n_rows) % 2 * 2
+    if groups is None and sample.boost is None:
+        return sample, ()
+    quarter, half = np.cumsum(np.bincount(quarters, minlength=2))[:2].tolist()
+    splits = () if groups is None or not 1 < half < sample.n_rows - 1 else (half, quarter)
+    order = np.argsort(quarters, kind="stable")
+    return sample.reordered(order), splits[: 1 + (1 < quarter < half - 1)]
+
+
+def _examples(
+    scaler: Scaler, survey: Survey, sample: Sample, splits: tuple[int, ...], seed: int
+) -> tuple[Examples, Array]:
+    """The examples, and their inputs as direct links see them."""
     backend, xp, Y = sample.home, sample.home.xp, None
     if sample.y is not None:
         centers, emphasis = map(backend.upload, survey.sample.targets[:2])
         Y = (sample.coding.encode(sample.y, backend) - centers) * emphasis
         Y /= backend.nonzero_or_one(xp.max(xp.abs(Y)))
-        if Y.shape[1] > _MOST_TARGETS:  # a random projection keeps squared errors in proportion
+        if Y.shape[1] > PILOT_TARGETS:  # a random projection keeps squared errors in proportion
             rng = np.random.default_rng([seed, 3])
-            Y = Y @ backend.upload(rng.standard_normal((Y.shape[1], _MOST_TARGETS)))
+            Y = Y @ backend.upload(rng.standard_normal((Y.shape[1], PILOT_TARGETS)))
     weight = xp.maximum(sample.represented_weight / xp.max(sample.represented_weight), 1e-12)
-    Z, varying = Chain(scaler.stages, backend)(sample.X)[0], varying_columns(survey)
-    return Examples(backend, Z, Y, weight, backend.upload(varying, "float64"))
+    (Z, links), varying = Chain(scaler.stages, backend)(sample.X), varying_columns(survey)
+    return Examples(backend, Z, Y, weight, backend.upload(varying, "float64"), splits), links
 
 
 @dataclass(eq=False)
@@ -66,19 +87,18 @@ class _Search:
     links: Array | None
     n_nodes: int
     boost: float
-    seed: int
-    is_half: bool
+    options: Options
 
     def __post_init__(self) -> None:
-        self._first_half = self.examples.head(len(self.examples) // 2)
+        self._first_half = self.examples.first_half()
         self._nodes: dict[str, list[Nodes]] = {}
         self._errors: dict[_Choice, Array] = {}
 
     def _draw(self, init: str) -> list[Nodes]:
         """Every init gets the same random numbers, so that only the rule differs."""
-        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes // 2, self.seed)
+        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes // 2, self.options)
         shares = replace(self.spec, n_hidden=min(self.spec.n_hidden, self.n_nodes)).shares()
-        rng = np.random.default_rng([self.seed, 4])
+        rng = np.random.default_rng([self.options.seed, 4])
         return [draw_nodes(sampler, name, size, rng) for name, size in shares.items()]
 
     def _fit(self, choices: list[_Choice]) -> None:
@@ -90,7 +110,7 @@ class _Search:
             layers = [[n.with_gain(c.gain / boost) for n in self._nodes[c.init]] for c in batch]
             blocks = pilot_blocks(examples, layers, links)
             _, squares = solve_batch(
-                backend, blocks, examples.Y, examples.weight, half, self.is_half
+                backend, blocks, examples.Y, examples.pilot_weight, half, self.options
             )
             squares = xp.where(xp.any(xp.isnan(squares), axis=1, keepdims=True), 1e30, squares)
             self._errors.update(zip(batch, xp.unstack(squares), strict=True))
@@ -115,9 +135,25 @@ class _Search:
                 return choice
             choice = better
 
+    def with_links(self, choice: _Choice, linear: LinearPilot, is_quantity: bool) -> _Choice:
+        """Add links where they clearly help, or the linear pilot calls for them."""
+        backend, linked = self.examples.backend, replace(choice, direct_links=True)
+        if self.links is None:  # too many inputs for a pilot to take them beside its nodes
+            self.best(choice, [])
+            without = float(backend.xp.sum(self._errors[choice]))
+            return linked if linear.calls_for_links(without, None) else choice
+        if (best := self.best(choice, [linked], _EVIDENCE_FOR_LINKS)) == linked or not is_quantity:
+            return best
+        errors = backend.fetch(*(backend.xp.sum(self._errors[c]) for c in (choice, linked)))
+        return linked if linear.calls_for_links(*map(float, errors)) else choice
 
-def _sampler(init: str, scaler: Scaler, examples: Examples, n_nodes: int, seed: int) -> NodeSampler:
-    sensitivity = find_sensitivity(examples, scaler, n_nodes, seed) if init == "adaptive" else None
+
+def _sampler(
+    init: str, scaler: Scaler, examples: Examples, n_nodes: int, options: Options
+) -> NodeSampler:
+    sensitivity = (
+        find_sensitivity(examples, scaler, n_nodes, options) if init == "adaptive" else None
+    )
     return NodeSampler(init, scaler, examples, sensitivity)
 
 
@@ -125,49 +161,54 @@ def choose_recipe(
     spec: LayerSpec,
     scaler: Scaler,
     survey: Survey,
+    groups: Groups | None,
     backend: Backend,
     budget: Budget,
-    seed: int,
-    is_half: bool,
+    options: Options,
 ) -> Recipe:
-    """Settle what `spec` leaves open. Stating the outcome as parameters gives the same nodes.
-
-    With `is_half`, the pilots' Gram matrices are made on tensor cores.
-    """
+    """Settle what `spec` leaves open."""
     if isinstance(spec.init, Nodes):
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
-    columns, n_features = survey.columns, len(scaler.center)
-    n_rows, n_nodes = pilot_size(n_features, survey.sample.coding.n_outputs, budget)
-    sample = survey.sample.head(n_rows).on(backend)
-    examples, n_rows = _examples(scaler, survey, sample, seed), sample.n_rows
+    columns, n_features, coding = survey.columns, len(scaler.center), survey.sample.coding
+    n_rows, n_nodes = pilot_size(n_features, coding.n_outputs, budget)
+    sample, splits = _arranged(survey.sample.head(n_rows).on(backend), groups)
+    (examples, Z), n_rows = _examples(scaler, survey, sample, splits, options.seed), sample.n_rows
+    count = columns.count if groups is None or groups.are_given else groups.count
     can_judge = sample.y is not None and n_rows >= FEWEST_EXAMPLES and survey.sample.targets[2]
     functions, is_uniform = [ACTIVATIONS[name] for name in spec.activations], spec.init == "uniform"
-    usual_init = "adaptive" if can_judge and columns.count >= _ROWS_TO_ADAPT else "normal"
+    usual_init = "adaptive" if can_judge and count >= _ROWS_TO_ADAPT else "normal"
     usual_gain = 1.0 if is_uniform else max(function.usual_gain for function in functions)
     init = usual_init if spec.init == "auto" else spec.init
     choice = _Choice(init, spec.gain or usual_gain, bool(spec.direct_links))
 
-    reach = np.maximum(columns.maximum - scaler.center, scaler.center - columns.minimum)
-    can_link = n_features <= min(spec.n_hidden, PILOT_NODES) // 2 and scaler.kind is not None
-    open_links = spec.direct_links is None and can_link and max(reach / scaler.scale) < _MOST_LINK
+    linear, links, leads, is_quantity = None, None, False, coding.kind == "regression"
+    if can_judge and spec.direct_links is None and scaler.kind is not None:
+        linear = fit_linear_pilot(examples, Z, sample.numbers, scaler, columns, options)
+        if n_features <= NARROW:
+            links = linear.taper.to(backend).apply(Z, backend.xp)
+            if leads := is_quantity and linear.should_lead(groups.count if groups else n_rows):
+                examples = less_linear_part(examples, links)
+            # They weigh as much against a pilot's nodes as they will against the model's.
+            links *= min(1.0, n_nodes / spec.n_hidden) ** 0.5
+    elif can_judge and choice.direct_links and n_features <= PILOT_NODES:
+        links = backend.xp.clip(Chain((scaler,), backend)(sample.X)[0], -_MOST_LINK, _MOST_LINK)
+    del Z
+
+    # A model with several times the pilots' nodes and rows resolves finer detail than they do.
+    larger = min(spec.n_hidden / n_nodes, count / n_rows)
+    boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
     open_gain = not (spec.gain or is_uniform or all(f.is_homogeneous for f in functions))
-    if can_judge and (open_gain or open_links or spec.init == "auto"):
-        links = None
-        if open_links or (choice.direct_links and n_features <= PILOT_NODES):
-            links = Chain((scaler,), backend)(sample.X)[0]
-            links = backend.xp.clip(links, -_MOST_LINK, _MOST_LINK)
-        # A model with several times the pilots' nodes and rows resolves finer detail than they do.
-        larger = min(spec.n_hidden / n_nodes, columns.count / n_rows)
-        boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
+    if can_judge and (open_gain or linear or spec.init == "auto"):
         # The pilots choose between rules, for which float32 is plenty.
         rough = replace(examples, Z=backend.cast(examples.Z, "float32"))
-        search = _Search(spec, scaler, rough, links, n_nodes, boost, seed, is_half)
+        search = _Search(spec, scaler, rough, links, n_nodes, boost, options)
         if open_gain:
             choice = search.best_gain(replace(choice, gain=choice.gain * boost))
         if spec.init == "auto":
             others = [init for init in ("normal", "pairs", "adaptive") if init != choice.init]
             choice = search.best(choice, [replace(choice, init=init) for init in others])
-        if open_links:
-            choice = search.best(choice, [replace(choice, direct_links=True)], _EVIDENCE_FOR_LINKS)
-    sampler = _sampler(choice.init, scaler, examples, n_nodes, seed)
-    return Recipe(scaler, sampler, choice.gain, choice.direct_links)
+        if linear and not leads:
+            choice = search.with_links(choice, linear, is_quantity)
+    sampler = _sampler(choice.init, scaler, examples, n_nodes, options)
+    taper = linear.taper if linear and (leads or choice.direct_links) else None
+    return Recipe(scaler, sampler, choice.gain, leads or choice.direct_links, taper, leads)

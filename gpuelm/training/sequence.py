@@ -18,22 +18,30 @@ from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler, fit_scaler
 from gpuelm.hidden.spec import check_width
+from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.rounding import PrecisionError
+from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.costs import fit_flops
+from gpuelm.planner.costs import can_afford_links, fit_flops
 from gpuelm.planner.memory import beside_layer
-from gpuelm.planner.rows import is_worth_uploading, sample_rows
-from gpuelm.planner.shape import Shape
+from gpuelm.planner.rows import is_worth_uploading, sample_rows, twin_rows
+from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.calibration import fit_calibration
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
+from gpuelm.training.grouped import solve_in_groups
+from gpuelm.training.handful import HANDFUL, largest_ridge, underfits
 from gpuelm.training.intervals import fit_intervals
 from gpuelm.training.readout import first_dtype, pick_solver, solve_soundly
 from gpuelm.training.search import choose_recipe
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Fitted, Model, Uncertainty
 from gpuelm.training.tensor_cores import solve_on_tensor_cores
+from gpuelm.training.twins import Groups, find_groups
+
+# Links that were fitted first get so small a weight that the ridge holds them there.
+_HELD_LINKS = 2.0**-10
 
 
 class Fit:
@@ -45,6 +53,10 @@ class Fit:
     """
 
     survey: Survey
+    #: The sampled rows that are left out together, if any. ``fit_features`` finds them.
+    groups: Groups | None = None
+    #: ``Centering.linear``, if ``fit_features`` has fitted the links first.
+    linear: np.ndarray | None = None
     #: Whether the readout spreads its own work over the cores, or leaves BLAS its threads.
     splits_its_work = True
 
@@ -116,34 +128,95 @@ class Fit:
         size = size or sample_rows(self.source.row_bytes, self.budget)
         self.survey = survey(self.source, self.settings.options.seed, size, self.schema.names)
 
+    def find_groups(self, scaler: Scaler) -> None:
+        size = twin_rows(self.settings.layer.n_hidden, self.settings.options.chooses)
+        self.groups = find_groups(self.survey.sample, scaler, self.backend, size)
+
+    def can_link(self) -> bool:
+        """Whether the search may add direct links. A choice of ours must not cause a refusal."""
+        shape, n_features = self.shape("float64"), self.source.n_features
+        shape = replace(
+            shape, n_rows=self.survey.columns.count, n_columns=shape.n_columns + n_features
+        )
+        least_bytes = SOLVERS[self.settings.solver.replace("auto", "direct")].least_bytes
+        fits = self.budget.holds(least_bytes(shape, self.settings.options) + self.held_bytes(shape))
+        return can_afford_links(shape, n_features, issparse(self.survey.sample.X), fits)
+
+    def held_bytes(self, shape: Shape) -> int:
+        """What the readout keeps beside its solver."""
+        return 0
+
     def fit_features(self, scaler: Scaler | None = None) -> Recipe:
         """Fit the scaling, unless it is given, and settle every open choice of the layer."""
-        spec, seed = self.settings.layer, self.settings.options.seed
+        spec = self.settings.layer
         if isinstance(spec.init, Nodes):
             check_width(spec.init, self.source.n_features)
         scaler = scaler or fit_scaler(spec.scaling, self.survey)
-        return choose_recipe(
-            spec, scaler, self.survey, self.backend, self.budget, seed, self.half_pilots
+        self.find_groups(scaler)
+        if spec.direct_links is None and not self.can_link():
+            spec = replace(spec, direct_links=False)
+        options = self.settings.options_for(self.source.coding)
+        options = Options(seed=options.seed, tensor_cores=self.half_pilots, outputs=options.outputs)
+        where = self.backend, self.budget
+        recipe, self.linear = (
+            choose_recipe(spec, scaler, self.survey, self.groups, *where, options),
+            None,
         )
+        if recipe.taper and recipe.linear_first and self.settings.options.chooses:
+            recipe = replace(recipe, taper=replace(recipe.taper, weight=_HELD_LINKS))
+            design = self.design(recipe.layer((), "float64")).on_sample()
+            self.linear = design.centering.weights(
+                solve_direct(design, Options(outputs="each")).coef
+            )[0]
+        return recipe
 
     def draw_layer(self, recipe: Recipe, dtype: str) -> Layer:
         rng = np.random.default_rng([self.settings.options.seed, 1])
         shares = self.settings.layer.shares().items()
         return recipe.layer(tuple(recipe.draw(*share, rng) for share in shares), dtype)
 
+    def centering(self, layer: Layer, *, balance: bool = True) -> Centering:
+        found = Centering.of(layer, self.survey, self.backend, self.settings.intercept, balance)
+        return replace(found, linear=self.linear)
+
     def design(self, layer: Layer, centering: Centering | None = None) -> Design:
         """The least-squares problem of a layer on these rows."""
-        settings, backend = self.settings, self.backend
-        centering = centering or Centering.of(layer, self.survey, backend, settings.intercept)
-        where = backend, self.budget, settings.resources, self.progress
+        centering = centering or self.centering(layer)
+        where = self.backend, self.budget, self.settings.resources, self.progress
         return Design(self.source, layer, centering, self.survey.sample, *where)
 
     def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
         """The model, and its out-of-sample outputs for the sample, in the user's units."""
-        dtype = first_dtype(self.settings, self.flops)
-        layer = self.draw_layer(recipe, dtype)
-        job = cache(lambda d: self.design(replace(layer, dtype=d))), dtype, self.settings
-        return solve_on_tensor_cores(*job, self.backend) or solve_soundly(*job)
+        layer = self.draw_layer(recipe, first_dtype(self.settings, self.flops))
+        return self.solve(layer, self.settings)
+
+    def solve(self, layer: Layer, settings: Settings) -> tuple[Model, HeldOut]:
+        """Fit a layer's output weights, starting in its dtype."""
+        design_in, dtype = cache(lambda d: self.design(replace(layer, dtype=d))), layer.dtype
+
+        def solve(settings: Settings) -> tuple[Model, HeldOut]:
+            job = design_in, dtype, settings
+            return solve_on_tensor_cores(*job, self.backend) or solve_soundly(*job)
+
+        if self.groups is not None and self.source.n_rows > HANDFUL:
+            return solve_in_groups(design_in(dtype), self.groups, settings, lambda s: solve(s)[0])
+        model, held_out = solve(settings)
+        if (
+            self.source.n_rows <= HANDFUL
+            and model.curve
+            and underfits(design_in(dtype), model.coef)
+        ):
+            fixed = (
+                {"rank": None}
+                if "rank" in model.curve
+                else {"alpha": largest_ridge(design_in(dtype))}
+            )
+            if fixed.get("alpha") != np.inf:
+                closer, held_out = solve(
+                    replace(settings, options=replace(settings.options, **fixed))
+                )
+                model = replace(closer, curve=model.curve)
+        return model, held_out
 
     def calibrate(self, held_out: HeldOut) -> Uncertainty:
         if self.schema.coding.kind == "regression":

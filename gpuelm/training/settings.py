@@ -8,6 +8,7 @@ from typing import Any, Self
 from gpuelm._checks import check_choice, check_number
 from gpuelm.backend import Resources
 from gpuelm.backend.devices import check_device
+from gpuelm.data import Coding
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
@@ -32,6 +33,11 @@ class Settings:
 
     def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
+
+    def options_for(self, coding: Coding) -> Options:
+        """Quantities are judged apart. A classifier's outputs are compared, so they are pooled."""
+        is_apart = coding.kind == "regression" and self.options.outputs == "pooled"
+        return replace(self.options, outputs="shared") if is_apart else self.options
 
 
 def read_memory_limit(value: Any) -> int | None:
@@ -103,12 +109,13 @@ def read_layer_settings(estimator: Any, n_hidden: int) -> Settings:
 def read_predictor_settings(estimator: Any, n_hidden: int) -> Settings:
     """Those, and the ones that every regressor and classifier has."""
     settings = read_layer_settings(estimator, n_hidden)
-    alpha = check_number("alpha", estimator.alpha, low=0, other=("auto",))
+    alpha = check_number("alpha", estimator.alpha, low=0, other=("auto", "each"))
     verbose = check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
-    options, intercept = (
-        Options(None if alpha == "auto" else alpha),
+    outputs, intercept = (
+        "each" if alpha == "each" else "pooled",
         read_flag(estimator, "fit_intercept"),
     )
+    options = Options(None if isinstance(alpha, str) else alpha, outputs=outputs)
     return replace(settings, intercept=intercept, options=options, verbose=verbose)
 
 
@@ -127,12 +134,14 @@ def read_settings(estimator: Any) -> Settings:
     solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
     rank = read_count(estimator, "rank", ("auto", "gcv", None))
     tol = check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,))
-    options = Options(settings.options.alpha, rank, tol, read_count(estimator, "max_iter", (None,)))
+    max_iter = read_count(estimator, "max_iter", (None,))
+    options = replace(settings.options, rank=rank, tol=tol, max_iter=max_iter)
     resumable = read_flag(estimator, "resumable")
     for name, is_set, solvers in (
         ("rank", options.rank != "auto", ("svd", "lanczos")),
         ("tol", options.tol is not None, ("auto", "lanczos", "sketch")),
         ("max_iter", options.max_iter is not None, ("auto", "lanczos", "sketch")),
+        ("alpha", options.outputs == "each", ("auto", "direct", "sketch")),
         ("resumable", resumable, ("auto", "direct")),
     ):
         if is_set and solver not in solvers:

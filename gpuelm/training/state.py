@@ -24,7 +24,7 @@ class Model:
     intercept: np.ndarray
     solver: str
     device: str
-    alpha: float
+    alpha: float | np.ndarray
     rank: int | None = None
     n_iter: int = 1
     curve: dict[str, np.ndarray] | None = None

@@ -27,7 +27,8 @@ def solve_on_tensor_cores(
     insists = settings.tensor_cores is True
     is_wanted = insists or (settings.tensor_cores == "auto" and dtype == "float32")
     can_serve = settings.solver == "auto" or SOLVERS[settings.solver].on_tensor_cores
-    if not (is_wanted and can_serve) or math.isinf(backend.rates.half):
+    is_one_ridge = settings.options.outputs != "each"  # which the check is for
+    if not (is_wanted and can_serve and is_one_ridge) or math.isinf(backend.rates.half):
         return None
     design = design_in("float32")
     source, shape, options = design.source, design.shape, solver_options(design, settings)

@@ -129,6 +129,13 @@ def sparse_stream():
     return feed(model.fit(scipy.sparse.csr_array(X * (X > 0)), y), [3], sparse=True)
 
 
+def grouped_stream():
+    """It has groups, a ridge for each output, and links that were fitted first."""
+    X, y, _ = data(200)
+    model = ELMRegressor(**SMALL | {"direct_links": "auto"}, resumable=True, alpha="each")
+    return model.fit(X, X @ [3, 2, 1] + 0.1 * y, groups=np.arange(200) // 2)
+
+
 def grown_regressor():
     X, y, _ = data()
     model = gpuelm.GrowingELMRegressor(6, **GROWN, activation=("rbf", "tanh"), warm_start=True)
@@ -153,6 +160,7 @@ MODELS = {
         open_stream,
         fixed_stream,
         sparse_stream,
+        grouped_stream,
         grown_regressor,
         grown_classifier,
     )

@@ -47,14 +47,30 @@ def test_an_old_file_answers_as_it_did(file):
     assert_answers(model, expected["X"], expected["answers"], 1e4 * np.finfo(model.dtype_).eps)
 
 
+def back_to_format_1(document):
+    """Take out what format 2 added, which must say nothing that format 1 did not."""
+    assert document["layer"].pop("taper") is None
+    if document["solution"]:
+        assert document["solution"].pop("tensor_cores") is False
+    if "lower" in (intervals := document["uncertainty"] or {}):
+        np.testing.assert_equal(intervals.pop("lower"), intervals["upper"])
+        intervals |= intervals.pop("upper")
+    if stream := document["stream"]:
+        assert stream["frame"].pop("linear") is None
+        for statistics in filter(None, (stream["statistics"], stream["checkpoint"]["statistics"])):
+            assert [statistics["sample"].pop(name) for name in ("boost", "groups")] == [None] * 2
+        if selection := stream["checkpoint"]["selection"]:
+            (selection["alpha"],) = selection["alpha"]
+
+
 @each("*.elm")
 def test_nothing_in_a_file_is_lost_by_loading_it(file, path):
     gpuelm.load(file).save(path)
     old, new = (layout.decode(each.read_bytes()) for each in (file, path))
     new["written_by"] = old["written_by"]
     new["parameters"] = {name: new["parameters"][name] for name in old["parameters"]}
-    if file.name.startswith("format1") and new.get("solution"):
-        assert new["solution"].pop("tensor_cores") is False
+    if file.name.startswith("format1"):
+        back_to_format_1(new)
     np.testing.assert_equal(new, old)
 
 

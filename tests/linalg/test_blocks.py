@@ -13,7 +13,7 @@ from gpuelm.linalg.operators import BlockOperator, Hashing
 from gpuelm.linalg.problem import ArrayProblem
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.shape import Shape
+from gpuelm.planner.shape import Options, Shape
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def test_an_operator_is_the_same_however_many_rows_it_keeps(backend, room, n_kep
 def test_a_wide_problem_leaves_out_the_rows_that_it_probes(backend, monkeypatch):
     monkeypatch.setattr(dual, "calibration_rows", lambda n_rows: 7)
     problem, A, Y = problem_of(backend, 40, 55)
-    solution = dual.solve_dual(problem, 3.0)
+    solution = dual.solve_dual(problem, Options(3.0))
     assert_allclose(solution.coef[:, :-1], Ridge(3.0).fit(A, Y).coef_, atol=1e-12)
     fits = (Ridge(3.0).fit(np.delete(A, i, 0), np.delete(Y, i, 0)) for i in range(7))
     expected = [fit.predict(A[[i]])[0] for i, fit in enumerate(fits)]
@@ -63,6 +63,6 @@ def test_a_kernel_matrix_that_a_failed_factorisation_has_spoilt_is_made_again(mo
     factorise, calls = dense.cholesky, count()
     monkeypatch.setattr(dense, "cholesky", lambda A: factorise(A) and next(calls) > 0)
     problem, A, Y = problem_of(CPU, 40, 55)
-    coef = dual.solve_dual(problem, 3.0).coef
+    coef = dual.solve_dual(problem, Options(3.0)).coef
     assert next(calls) == 2
     assert_allclose(coef[:, :-1], Ridge(3.0).fit(A, Y).coef_, atol=1e-12)

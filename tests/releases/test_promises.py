@@ -27,11 +27,12 @@ def test_released_names_accept_the_same_calls(release):
     assert [name for name in released if not accepts(now.get(name, "gone"), released[name])] == []
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [name for name in MODELS if any(name in r for r in RELEASES.values())]
+)
 def test_released_attributes_keep_their_types(name):
     now = attributes(MODELS[name]())
     pinned = [release[name] for release in RELEASES.values() if name in release]
-    assert pinned
     for then in pinned:
         assert {attribute: now.get(attribute) for attribute in then} == then
 

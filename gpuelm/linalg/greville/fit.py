@@ -134,6 +134,16 @@ class GrowingFit:
         self._skipped = self.leverage * backend.cast(unit & few, self.basis.dtype)
         self.leverage -= self._skipped
 
+    def replay(self, factors: np.ndarray) -> np.ndarray:
+        """The first two scores after each column, had the targets been times these `factors`."""
+        backend, basis = self.backend, self.basis
+        residual = backend.xp.zeros_like(self.residual)
+        residual[:, : self.n_rows] = self.targets * backend.upload(factors[:, None], basis.dtype)
+        leverage, vectors = -self._skipped, [residual[0, :] * 0, *backend.xp.unstack(basis.Q)]
+        sums = [backend.greville_update(q, residual, leverage)[-2:] for q in vectors]
+        ranks = np.searchsorted(self.independent, np.arange(self.n_columns), side="right")
+        return backend.to_host(backend.xp.stack(sums))[ranks]
+
     def truncate(self, n_columns: int) -> None:
         """Go back to the fit on the first columns."""
         basis, rank = self.basis, int(np.searchsorted(self.independent, n_columns))

@@ -8,7 +8,7 @@ import numpy as np
 from gpuelm.backend import Array
 from gpuelm.linalg.greville.basis import BLOCK
 from gpuelm.linalg.greville.choice import choose
-from gpuelm.linalg.greville.fit import GrowingFit
+from gpuelm.linalg.greville.fit import LOO, TRAIN, GrowingFit
 from gpuelm.linalg.greville.pruning import prune
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.selection import held_out, left_out
@@ -18,6 +18,7 @@ from gpuelm.training.design import Design
 from gpuelm.training.growth.history import History
 from gpuelm.training.growth.nodes import Node, Supply, each_node, group, repeats
 from gpuelm.training.growth.settings import GrowthSettings
+from gpuelm.training.handful import HANDFUL, UNEXPLAINED
 from gpuelm.training.state import Grown
 
 # n_candidates="auto" draws up to this many, and one once few of the latest places had a winner.
@@ -55,6 +56,8 @@ class Grower:
             ones = fit.blank(1, penalised=False)
             ones[0, : shape.n_rows] = root
             fit.add(ones)
+        #: Each output's sum of squares about its mean, or about 0 without an intercept.
+        self._totals = backend.fetch(backend.xp.sum(fit.residual**2, axis=1))[0]
         for start in range(0, shape.n_columns, self._block):
             links = fit.blank(min(self._block, shape.n_columns - start))
             _write_transposed(base, slice(start, start + links.shape[0]), links)
@@ -65,6 +68,8 @@ class Grower:
         per_square = 1 / (weight * shape.n_targets)
         unit = float(np.max(centering.target_unit))
         self.history = History(settings, per_square, unit, n_fitted, began)
+        if shape.n_rows <= HANDFUL and settings.target is None and settings.options.alpha is None:
+            self.history.most_squares = 2 * UNEXPLAINED * self._totals.sum() + 1e-20
 
     def rebuild(self, earlier: Grown) -> None:
         """Add the nodes of an earlier fit."""
@@ -74,9 +79,9 @@ class Grower:
             block = slice(start, start + self._places(self._block))
             self._record(nodes[block], self._add(nodes[block]), penalties[block])
 
-    def grow(self, supply: Supply, place: int) -> int:
-        """Fill places from `place` on, and go back to the size to keep. Return the next place."""
-        fit, settings, skipped = self._fit, self._settings, place - len(self.nodes)
+    def grow(self, supply: Supply, skipped: int) -> None:
+        """Fill places until the rule stops. So many earlier ones were `skipped`, or pruned."""
+        fit, settings = self._fit, self._settings
         while not self.history.is_over:
             width, place = self._width(), skipped + len(self.nodes)
             count = self._places(min(self._block, self._pool // width))
@@ -92,9 +97,34 @@ class Grower:
             )
             del columns, pool
             self._record([nodes[row] for row in rows], fit.add_projected(best), penalties)
-        del self.nodes[self.history.size :]
+
+    def stop(self, errors: np.ndarray | None, is_constant: np.ndarray) -> None:
+        """Go back to the size to keep, and put the history in y's units.
+
+        `errors`, (K, sizes), are mean errors by cross-validation, to judge by in place of
+        leave-one-out. The outputs that are to stay `is_constant` count as such.
+        """
+        fit, history, unit = self._fit, self.history, self._base.centering.target_unit
+        errors = None if errors is None else errors / (history.per_square * len(errors))
+        if errors is not None:
+            history.restate(LOO, errors.sum(axis=0))
+            history.judge_again()
+        if np.ndim(unit):
+            factors = unit / history.unit
+            constant, factors = (
+                (factors**2 * self._totals)[is_constant].sum(),
+                factors * ~is_constant,
+            )
+            train, loo = fit.replay(factors)[self._n_fixed :].T + constant
+            history.restate(TRAIN, train)
+            history.restate(LOO, loo if errors is None else factors**2 @ errors + constant)
+        del self.nodes[history.size :]
         fit.truncate(self._n_fixed + len(self.nodes))
-        return skipped + len(self.nodes)
+
+    def means(self) -> np.ndarray:
+        """The intercepts of the constant model."""
+        fit = self._fit
+        return fit.t[0] / fit.R[0, 0] if self._base.shape.intercept else np.zeros(len(self._totals))
 
     def held_out(self) -> HeldOut:
         """Leave-one-out outputs of sampled rows, with errors that allow for the choice of nodes."""
@@ -165,7 +195,7 @@ def _write_nodes(base: Design, nodes: Sequence[Node], out: Array) -> None:
     groups, order = group(nodes)
     layer = replace(base.layer, groups=groups, direct_links=False)
     # With a shift, even of zero, the nodes are worked out as prediction works them out.
-    centering = replace(base.centering, shift=np.zeros(len(nodes)))
+    centering = replace(base.centering, shift=np.zeros(len(nodes)), linear=None)
     design = replace(base, layer=layer, centering=centering)
     _write_transposed(design, slice(0, len(nodes)), out)
     if len(groups) > 1:

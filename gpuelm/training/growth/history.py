@@ -1,6 +1,7 @@
 """The errors of a growing fit at each size, and the rule that stops it."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,21 @@ from gpuelm.training.growth.settings import GrowthSettings
 _HEADWAY, _ROUNDINGS, _PATIENCE = 1e-3, 16, 64
 
 
+class _Entry(NamedTuple):
+    """`allowance` multiplies the leave-one-out error, for the choice among candidates."""
+
+    size: int
+    scores: np.ndarray
+    allowance: float
+    seconds: float
+
+
 class History:
     """Takes the scores after each node, and keeps those of the sizes that are looked at.
 
     A sum of squares times `per_square` is a mean, and its root times `unit` is in y's units. The
     model keeps at least the `n_fitted` nodes that a warm start began with. `size` is the one to
-    keep so far.
+    keep so far, which must have a sum of squared residuals of at most `most_squares`.
     """
 
     def __init__(
@@ -25,12 +35,15 @@ class History:
     ) -> None:
         self.settings, self.per_square, self.unit = settings, per_square, unit
         self.n_fitted, self.began = n_fitted, began
-        self.size, self.is_over, self.is_reached = 0, False, False
+        self.most_squares = np.inf
         self.penalties: list[float] = []
-        self._entries: list[tuple[float, ...]] = []
-        self._least, self._penalty = np.inf, 0.0
-        self._milestone, self._bar = 0, np.inf
+        self._entries: list[_Entry] = []
         self._clock = time.perf_counter() - self.began
+        self._begin()
+
+    def _begin(self) -> None:
+        self.size, self.is_over, self.is_reached = 0, False, False
+        self._least, self._milestone, self._bar = np.inf, 0, np.inf
 
     def rmse(self, squares: float) -> float:
         return float(np.sqrt(squares * self.per_square)) * self.unit
@@ -50,17 +63,30 @@ class History:
         times = np.linspace(before, self._clock, len(table) + 1)[1:]
         for scores, penalty, seconds in zip(table, penalties, times, strict=True):
             self.penalties.append(float(penalty))
-            self._penalty += penalty
             size, past = len(self.penalties), len(self.penalties) - settings.initial_hidden
             if size == settings.max_hidden or (past >= 0 and past % settings.step == 0):
-                loo = self.rmse(scores[LOO]) * float(np.exp(min(self._penalty / 2, 100)))
-                train = self.rmse(scores[TRAIN])
-                self._entries.append((size, train, loo, seconds, scores[MEASURE]))
-                self._judge(size, scores, loo)
+                allowance = float(np.exp(min(sum(self.penalties) / 2, 100)))
+                self._entries.append(_Entry(size, scores, allowance, seconds))
+                self._judge(self._entries[-1])
                 if self.is_over:
                     return
 
-    def _judge(self, size: int, scores: np.ndarray, loo: float) -> None:
+    def restate(self, column: int, squares: np.ndarray) -> None:
+        """Replace one of the scores by these, which are listed by size from 1."""
+        for entry in self._entries:
+            entry.scores[column] = squares[entry.size - 1]
+
+    def judge_again(self) -> None:
+        self._begin()
+        for count, entry in enumerate(self._entries, 1):
+            self._judge(entry)
+            if self.is_over:
+                del self._entries[count:]
+
+    def _judge(self, entry: _Entry) -> None:
+        size, scores, loo = entry.size, entry.scores, self.rmse(entry.scores[LOO]) * entry.allowance
+        if scores[TRAIN] > self.most_squares:
+            self._begin()
         rounding = _ROUNDINGS * float(np.finfo(self.settings.dtype).eps) * self.unit
         if not self._milestone or loo + rounding < self._bar:
             self._milestone, self._bar = size, loo * (1 - _HEADWAY)
@@ -76,7 +102,9 @@ class History:
         self.is_over |= size == self.settings.max_hidden
 
     def arrays(self) -> dict[str, np.ndarray]:
-        sizes, train, loo, seconds, accuracy = np.array(self._entries).T.copy()
-        arrays = {"n_hidden": sizes.astype(np.int64), "train_error": train, "loo_error": loo}
-        arrays["seconds"] = seconds
+        sizes, scores, allowances, seconds = map(np.array, zip(*self._entries, strict=True))
+        train, loo = np.sqrt(scores.T[[TRAIN, LOO]] * self.per_square) * self.unit
+        arrays = {"n_hidden": sizes.astype(np.int64), "train_error": train}
+        arrays |= {"loo_error": loo * allowances, "seconds": seconds}
+        accuracy = scores[:, MEASURE].copy()
         return arrays | {"train_accuracy": accuracy} if self.settings.classify else arrays

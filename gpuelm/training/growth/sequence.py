@@ -9,21 +9,25 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuelm.data import Schema, Source
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.spec import LayerSpec
-from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.planner.costs import fit_flops
 from gpuelm.planner.growth import Footprint, affordable_width
-from gpuelm.planner.shape import Options
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
+from gpuelm.training.grouped import folds_of
+from gpuelm.training.growth.errors import choose_alpha, errors_by_size
 from gpuelm.training.growth.grower import Grower
 from gpuelm.training.growth.nodes import Supply, group
 from gpuelm.training.growth.settings import PLANNED_NODES, GrowthSettings
 from gpuelm.training.sequence import Fit
 from gpuelm.training.state import Grown, Model
+
+# An output that stays constant is shrunk by this factor, so that it has no say in the growth.
+_MUTED = 2.0**12
 
 
 class Growth(Fit):
@@ -43,7 +47,8 @@ class Growth(Fit):
             fixed = old.init, old.gain, old.scaler.kind, old.direct_links
             spec = LayerSpec(settings.layer.n_hidden, settings.layer.activations, *fixed)
             settings = replace(settings, layer=spec)
-            self._alpha = earlier.model.alpha if self._alpha is None else self._alpha
+            if self._alpha is None and not np.ndim(earlier.model.alpha):
+                self._alpha = float(earlier.model.alpha)
         super().__init__(source, schema, settings)
 
     def run(self) -> Grown:
@@ -70,49 +75,87 @@ class Growth(Fit):
         return footprint.needed(footprint.max_hidden, footprint.pool())
 
     def fit_features(self, scaler: Scaler | None = None) -> Recipe:
-        return super().fit_features(self._earlier.model.layer.scaler if self._earlier else scaler)
+        if self._earlier is None:
+            return super().fit_features(scaler)
+        layer = self._earlier.model.layer
+        return replace(super().fit_features(layer.scaler), taper=layer.taper)
 
-    def _choose_alpha(self, supply: Supply, width: int) -> float:
-        """The ridge of least leave-one-out error for the first nodes, on the sampled rows."""
-        n_nodes = int(np.clip(affordable_width(self.budget) - width, 16, PLANNED_NODES))
-        groups, _ = group([supply.candidates(place, 1)[0] for place in range(n_nodes)])
-        design = self.design(supply.recipe.layer(groups, self.settings.dtype))
-        backend = self.backend
-        sample, budget = design.sample.on(backend), self.budget.share(1 / 2)
-        numbers, threshold = backend.arange(0, sample.n_rows), backend.zeros(())
-        sample = replace(sample, numbers=numbers, threshold=threshold)
-        pilot = Design(sample.rows, design.layer, design.centering, sample, backend, budget)
-        return solve_direct(pilot, Options()).alpha * design.centering.weight_unit
+    def _settle_ridge(self, supply: Supply, bare: Layer) -> tuple[float, np.ndarray]:
+        """alpha, and the outputs that stay constant. What is open is chosen on the first nodes."""
+        is_constant = np.zeros(self.source.coding.n_outputs, bool)
+        if self._alpha is not None:
+            return self._alpha, is_constant
+        room = affordable_width(self.budget) - (bare.n_columns + 1 + len(is_constant))
+        places = range(int(np.clip(room, 16, PLANNED_NODES)))
+        groups, _ = group([supply.candidates(place, 1)[0] for place in places])
+        design = replace(self.design(replace(bare, groups=groups)), budget=self.budget.share(1 / 2))
+        alpha, unlearnt = choose_alpha(design, self.groups)
+        return alpha, is_constant | (unlearnt & (self.settings.target is None))
 
-    def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
-        settings, earlier, footprint = self.settings, self._earlier, self._footprint()
-        supply = Supply(recipe, settings.layer.activations, settings.options.seed)
-        bare = recipe.layer((), settings.dtype)
-        # The outputs are not balanced, as the target RMSE is in y's units.
-        centering = Centering.of(bare, self.survey, self.backend, settings.intercept, balance=False)
-        base = replace(self.design(bare, centering), budget=footprint.scratch)
-        alpha = self._choose_alpha(supply, base.shape.width) if self._alpha is None else self._alpha
-
+    def _grow(
+        self, base: Design, supply: Supply, alpha: float, is_constant: np.ndarray
+    ) -> tuple[Grower, int]:
+        """Add nodes and go back to the size to keep. Also return the next place to fill."""
+        settings, earlier, errors = self.settings, self._earlier, None
+        if self.groups is not None:  # twins would make any candidate's gain look significant
+            settings = replace(settings, n_candidates=settings.n_candidates or 1)
         self.progress.stage("Growing", settings.max_hidden, "nodes")
         n_fitted = len(earlier.order) if earlier else 0
-        grower = Grower(base, settings, alpha, footprint.pool(), n_fitted, self._began)
+        grower = Grower(base, settings, alpha, self._footprint().pool(), n_fitted, self._began)
         if earlier:
             grower.rebuild(earlier)
-        next_place = grower.grow(supply, earlier.next_place if earlier else 0)
-        held_out = centering.outputs(grower.held_out())
-        kept, on_nodes, on_others = grower.weights()
-
-        history, (groups, order) = grower.history.arrays(), group([grower.nodes[i] for i in kept])
+        skipped = earlier.next_place - n_fitted if earlier else 0
+        grower.grow(supply, skipped)
+        if self.groups is not None:
+            groups, order = group(grower.nodes)
+            centering = _before_nodes(base.centering, len(order))
+            design = self.design(replace(base.layer, groups=groups), centering)
+            errors = errors_by_size(design, self.groups, order, alpha)
+        grower.stop(errors, is_constant)
         if settings.target is not None and not grower.history.is_reached:
-            warnings.warn(_shortfall(settings, history, alpha), ConvergenceWarning, stacklevel=5)
-        penalties = np.array(grower.history.penalties)[kept]
+            message = _shortfall(settings, grower.history.arrays(), alpha)
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        return grower, skipped + len(grower.nodes)
+
+    def fit_readout(self, recipe: Recipe) -> tuple[Model, HeldOut]:
+        settings, bare = self.settings, recipe.layer((), self.settings.dtype)
+        supply = Supply(recipe, settings.layer.activations, settings.options.seed)
+        alpha, is_constant = self._settle_ridge(supply, bare)
+        # A target RMSE is in y's units. Without one, every output has an equal say.
+        centering = self.centering(bare, balance=settings.target is None)
+        if is_constant.any():
+            unit = centering.target_unit * np.where(is_constant, _MUTED, 1)
+            centering = replace(centering, target_unit=unit)
+        base = replace(self.design(bare, centering), budget=self._footprint().scratch)
+        grower, next_place = self._grow(base, supply, alpha, is_constant)
+        held_out, means = grower.held_out(), grower.means()
+        kept, on_nodes, on_others = grower.weights()
+        groups, order = group([grower.nodes[i] for i in kept])
+        history, penalties = grower.history.arrays(), np.array(grower.history.penalties)[kept]
         self._record = history, order, penalties, settings.options.seed, next_place
-        if centering.shift is not None:
-            shift = np.concatenate([np.zeros(len(kept)), centering.shift])
-            centering = replace(centering, shift=shift)
-        layer = recipe.layer(groups, settings.dtype)
-        coef, intercept = centering.weights(np.hstack([on_nodes[:, np.argsort(order)], on_others]))
-        return Model(layer, coef, intercept, "greville", self.backend.name, alpha), held_out
+        del grower
+
+        layer, centering = replace(bare, groups=groups), _before_nodes(centering, len(kept))
+        if settings.options.outputs == "each":
+            model, held_out = self.solve(layer, replace(settings, solver="direct"))
+            return replace(model, solver="greville", curve=None), held_out
+        if self.groups is not None:
+            folds = folds_of(self.design(layer, centering), self.groups)
+            held_out = folds.at_ridges(np.array([centering.ridge(alpha)])).held_out
+        weights = np.hstack([on_nodes[:, np.argsort(order)], on_others])
+        if is_constant.any():
+            weights[is_constant] = 0
+            weights[is_constant, -1] = means[is_constant]
+            held_out = held_out.constant_in(is_constant, means)
+        model = Model(layer, *centering.weights(weights), "greville", self.backend.name, alpha)
+        return model, centering.outputs(held_out)
+
+
+def _before_nodes(centering: Centering, n_nodes: int) -> Centering:
+    """The centering of the links alone, extended to nodes that are not shifted."""
+    if centering.shift is None:
+        return centering
+    return replace(centering, shift=np.concatenate([np.zeros(n_nodes), centering.shift]))
 
 
 def _shortfall(settings: GrowthSettings, history: dict[str, np.ndarray], alpha: float) -> str:

@@ -47,6 +47,11 @@ def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
     target = check_number(name, target, low=0, high=high, strict=classify, other=(None,))
     n_candidates = read_count(estimator, "n_candidates", ("auto",))
     common = read_predictor_settings(estimator, PLANNED_NODES)
+    if target is not None and common.options.outputs == "each":
+        raise ValueError(
+            f"alpha='each' does not work with {name}={target!r}, as the ridges are chosen after "
+            f"growing. Use alpha='auto' or a number, or leave {name} at None."
+        )
     return GrowthSettings(
         **vars(replace(common, dtype="float64" if common.dtype == "auto" else common.dtype)),
         max_hidden=max_hidden,

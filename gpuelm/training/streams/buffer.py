@@ -7,9 +7,13 @@ import scipy.sparse
 
 from gpuelm.backend import CPU, move
 from gpuelm.data import Rows, Schema, check_finite, stack
+from gpuelm.data.sample import class_boost, class_totals
+from gpuelm.planner.rows import SAMPLE_ROWS
 
 # Squares of larger values overflow, and a buffered row must never fail later.
 _LARGEST = 1e150
+# Nodes are shaped for a rare class only by so many of its rows.
+_FEWEST_RARE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +40,21 @@ class Chunk(Rows):
     def after(self, n_before: int) -> "Chunk":
         """As a source that follows so many rows."""
         weight = None if (self.weight == 1).all() else self.weight
-        return replace(self, weight=weight, n_before=n_before)
+        boost = self._boost() if self.n_rows > SAMPLE_ROWS else None
+        return replace(self, weight=weight, n_before=n_before, class_boost=boost)
+
+    def _boost(self) -> np.ndarray | None:
+        if self.coding.kind == "regression":
+            return None
+        return class_boost(class_totals(self.coding, self.y, self.weight))
 
     def is_steady(self) -> bool:
         """Whether both halves look alike, so that these rows can stand for those to come."""
         half, coding = self.n_rows // 2, self.coding
+        if (boost := self._boost()) is not None:
+            counts = class_totals(coding, self.y, np.ones(self.n_rows))
+            if counts[boost > 1].min() < _FEWEST_RARE:
+                return False
         if coding.kind == "classes":
             halves, n_classes = np.split(self.y, [half]), len(coding.labels)
             early, late = (np.bincount(y, minlength=n_classes) / half for y in halves)

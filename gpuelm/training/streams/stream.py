@@ -7,22 +7,26 @@ result. The output weights, probabilities and intervals always come from all the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from gpuelm._cache import Cache, Memo
 from gpuelm._progress import Progress
-from gpuelm.backend import CPU, Backend, choose_backend
+from gpuelm.backend import CPU, Array, Backend, choose_backend
 from gpuelm.data import Rows, Schema, Source
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
-from gpuelm.linalg.selection import held_out
-from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
+from gpuelm.linalg.selection import for_each, held_out
+from gpuelm.planner.memory import beside_layer
 from gpuelm.planner.rows import buffered_rows, calibration_rows
 from gpuelm.training.design import Design
+from gpuelm.training.grouped import folds_of
+from gpuelm.training.handful import HANDFUL, largest_ridge
+from gpuelm.training.readout import reported_alpha
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Model, Uncertainty
 from gpuelm.training.streams.buffer import Chunk, join
@@ -35,6 +39,8 @@ _ROWS_PER_UPDATE = 500
 _MOST_CHUNKS = 64
 
 Chunks = tuple[Chunk, ...]
+#: Each output's ridge or one for all, and the curve that chose them.
+Selection = tuple[np.ndarray, dict[str, np.ndarray] | None]
 
 
 def stream_backend(
@@ -68,24 +74,32 @@ class Checkpoint:
         return self.memo.get("totals", lambda: fit().absorb(None, rows.after(0)))
 
     @property
-    def selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
-        """The alpha of least leave-one-out error, and the curve that chose it."""
+    def selection(self) -> Selection:
         return self.memo.get("selection", self._select)
 
-    def _select(self) -> tuple[float, dict[str, np.ndarray] | None]:
-        totals = self.totals
+    def _select(self) -> Selection:
+        totals, outputs = self.totals, self.settings.options_for(self.schema.coding).outputs
         with _reading(self).running() as fit:
-            found = choose_ridge(fit.problem(totals), fit.backend.upload(totals.gram))
-        return found.alpha * totals.centering.weight_unit, totals.centering.curve(found)
+            design = fit.problem(totals)
+            fit.find_groups(totals.layer.scaler)
+            if fit.groups is None:
+                found = choose_ridge(design, fit.backend.upload(totals.gram), outputs)
+            else:
+                found = folds_of(design, fit.groups).choose_ridge(outputs)
+            most = largest_ridge(design) if totals.n_rows <= HANDFUL else np.inf
+        assert found.ridges is not None
+        ridges = np.minimum(found.ridges * totals.centering.weight_unit, most)
+        return ridges, totals.centering.curve(found)
 
 
 class Update(StreamFit):
     """One batch, with the schema, settings and backend that are in force for it."""
 
     def run(self) -> Any:
-        """A whole fit, solved at once, that can go on. A few rows leave the layer open."""
+        """A whole fit, solved at once, that can go on. A few rows leave the layer open,
+        unless they come with groups, which only a sample keeps."""
         self.reserve_memory()
-        is_few = self.source.n_rows < min(_ENOUGH_ROWS, self.room)
+        is_few = self.source.n_rows < min(_ENOUGH_ROWS, self.room) and not self.source.has_groups
         stream = self.at_checkpoint(self.chunk() if is_few else self.flush(None, (), self.source))
         with closing(self.progress):
             self.progress.stage("Solving")
@@ -104,7 +118,7 @@ class Update(StreamFit):
 
     def reserve_memory(self) -> int:
         shape, n_hidden = self.shape("float64"), self.settings.layer.n_hidden
-        size = stream_bytes(shape.n_columns) + gram_solver_bytes(shape, self.settings.options)
+        size = self.held_bytes(shape)
         purpose = f"Keeping the statistics of {shape.n_columns:,} hidden columns"
         budget = beside_layer(self.budget, self.source.n_features, n_hidden)
         budget.require(size, purpose, "Lower n_hidden")
@@ -172,6 +186,8 @@ class Stream(ABC):
         last, now, forgetting = self.checkpoint, update.schema.coding, update.settings.forgetting
         if now.kind == "classes" and len(now.labels) > len(last.schema.coding.labels):
             return True
+        if update.settings.options.outputs != last.settings.options.outputs:
+            return True
         # Rows that may overflow float32 must fail now, while they can still be refused.
         is_single = update.settings.dtype == "float32"
         if chunk and is_single and any(chunk.sizes > 1e6 * last.content.sizes):
@@ -184,30 +200,49 @@ class Stream(ABC):
         chunks = *self.pending, chunk
         return chunks if len(chunks) <= _MOST_CHUNKS else (join(*chunks),)
 
-    def _factorise(self) -> tuple[StreamFit, Design, RidgeFit]:
+    def _factorise(self) -> tuple[StreamFit, Design, np.ndarray, Callable[[float], RidgeFit]]:
+        """The problem, each output's ridge as its solver sees it, and the fit at a ridge."""
         totals = self.held if isinstance(self.held, Totals) else self.checkpoint.totals
-        fit, alpha = _reading(self), totals.centering.ridge(self._selection()[0])
+        fit, ridges = _reading(self), np.array([*map(totals.centering.ridge, self._selection()[0])])
         if self.pending:
             totals = fit.absorb(totals, join(*self.pending).after(totals.n_rows))
         with fit.running():
-            design, gram = fit.problem(totals), fit.backend.upload(totals.gram)
-            return fit, design, RidgeFit(fit.backend, gram, design.shape, alpha)
+            design = fit.problem(totals)
 
-    def _selection(self) -> tuple[float, dict[str, np.ndarray] | None]:
+        def at(alpha: float) -> RidgeFit:
+            return RidgeFit(fit.backend, fit.backend.upload(totals.gram), design.shape, alpha)
+
+        return fit, design, ridges, lru_cache(1)(at)
+
+    def _selection(self) -> Selection:
         alpha = self.settings.options.alpha
-        return self.checkpoint.selection if alpha is None else (alpha, None)
+        return self.checkpoint.selection if alpha is None else (np.array([alpha]), None)
 
     def _solve(self) -> Model:
-        _, design, ridge = self.cache.get("ridge", self._factorise)
-        (alpha, curve), weights = self._selection(), design.centering.weights(ridge.coef)
+        (fit, design, ridges, at), coef = self.cache.get("ridge", self._factorise), np.zeros(())
+        with fit.running():
+            for alpha in np.unique(ridges)[::-1].tolist():
+                coef = np.where(ridges[:, None] == alpha, at(alpha).coef, coef)
+        (ridges, curve), weights = self._selection(), design.centering.weights(coef)
+        alpha = reported_alpha(ridges, self.settings.options, design.shape.n_targets)
         return Model(design.layer, *weights, "direct", self.device, alpha, curve=curve)
 
     def _calibrate(self) -> Uncertainty:
-        fit, design, ridge = self.cache.get("ridge", self._factorise)
+        fit, design, ridges, at = self.cache.get("ridge", self._factorise)
         with fit.running():
-            rows = design.validation_rows(calibration_rows(self.n_rows))
-            outputs = held_out(rows, *ridge.left_out(rows))
-            return fit.calibrate(design.centering.outputs(outputs))
+            fit.find_groups(design.layer.scaler)
+            if fit.groups is not None:
+                outputs = folds_of(design, fit.groups).at_ridges(ridges).held_out
+                return fit.calibrate(design.centering.outputs(outputs))
+            rows, targets = design.validation_rows(calibration_rows(self.n_rows)), None
+
+            def solve(alpha: float) -> tuple[np.ndarray, Array]:
+                nonlocal targets
+                targets, residuals = at(alpha).left_out(rows)
+                return at(alpha).coef, residuals
+
+            residuals = for_each(fit.backend, ridges, solve)[1]
+            return fit.calibrate(design.centering.outputs(held_out(rows, targets, residuals)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuelm.backend import CPU
-from gpuelm.data import Coding, Source, Survey
+from gpuelm.data import Coding, Rows, Sample, Source, Survey
+from gpuelm.data.sample import class_boost, class_totals
 from gpuelm.hidden.layer import Layer
 from gpuelm.linalg.gram import diagonal_of, gather_gram
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.memory import stream_bytes
+from gpuelm.planner.memory import gram_solver_bytes, stream_bytes
 from gpuelm.planner.rows import sample_rows
+from gpuelm.planner.shape import Shape
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.sequence import Fit
@@ -50,10 +52,21 @@ class Totals:
         return replace(self, gram=gram, survey=replace(self.survey, sample=sample))
 
 
+def _boosted(rows: Rows, sample: Sample) -> Rows:
+    """The rows, with the classes boosted that have been rare so far."""
+    if rows.coding.kind == "regression" or rows.class_boost is not None:
+        return rows
+    totals = class_totals(sample.coding, sample.y, sample.represented_weight)
+    return replace(rows, class_boost=class_boost(totals))
+
+
 class StreamFit(Fit):
     """The steps of a fit, on totals."""
 
     half_pilots = False
+
+    def held_bytes(self, shape: Shape) -> int:
+        return stream_bytes(shape.n_columns) + gram_solver_bytes(shape, self.settings.options)
 
     def absorb(self, totals: Totals | None, *sources: Source) -> Totals:
         """New totals with these rows added. With none so far, the rows also shape the layer."""
@@ -63,6 +76,8 @@ class StreamFit(Fit):
         on_host = Budget.of(settings.resources.memory_limit, CPU)
         with copy(self).running() as fit:
             for fit.source, decay in zip(sources, decays, strict=True):
+                if surveyed and surveyed.sample.threshold and isinstance(fit.source, Rows):
+                    fit.source = _boosted(fit.source, surveyed.sample)
                 fit.survey_rows(size := sample_rows(fit.source.row_bytes, on_host, lasting=True))
                 added = fit.survey.on(CPU)
                 surveyed = surveyed.decayed(decay).merge(added, size) if surveyed else added
@@ -86,7 +101,7 @@ class StreamFit(Fit):
 
     def problem(self, totals: Totals) -> Design:
         """What is left of the totals' problem: its shape, and a sample to validate on."""
-        sample = totals.survey.sample
+        self.survey, sample = totals.survey, totals.survey.sample
         budget = self.budget.less(stream_bytes(totals.layer.n_columns))
         design = Design(sample.rows, totals.layer, totals.centering, sample, self.backend, budget)
         design.shape = replace(design.shape, n_rows=totals.n_rows)
