@@ -1,22 +1,43 @@
-"""Values that are computed at most once, whichever thread asks first."""
+"""Values that are computed at most once, and locks that a forked child does not inherit."""
 
+import functools
+import os
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class ProcessLock:
+    """A lock for each process: the thread that held the parent's does not exist in a child."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __call__(self) -> "threading.RLock":
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11 shares between all instances, which a fork inherits."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 class Cache:
     """Results by key, computed under a lock. A pickled or copied cache is empty."""
 
     def __init__(self, values: dict[Hashable, Any] | None = None) -> None:
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
         self._values: dict[Hashable, Any] = dict(values or {})
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._values:
-            with self._lock:
+            with self._lock():
                 if key not in self._values:
                     self._values[key] = compute()
         return self._values[key]

@@ -1,11 +1,15 @@
 """Checks of scalar arguments, with errors that list what is accepted."""
 
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
+
+#: BLAS counts in 32 bits.
+LARGEST_COUNT = 2**31 - 1
 
 
 def _among(value: Any, options: tuple[Any, ...]) -> bool:
@@ -37,15 +41,16 @@ def check_number(
     if _among(value, other):
         return other[other.index(value)]
     if isinstance(value, Integral if integer else Real) and not isinstance(value, bool):
-        number = int(value) if isinstance(value, Integral) and integer else float(value)
-        if math.isfinite(number) and low <= number <= high and not (strict and number == low):
-            return number
+        number: Any = int(value) if isinstance(value, Integral) else float(value)
+        if low <= number <= min(high, sys.float_info.max) and not (strict and number == low):
+            return number if integer else float(number)
+        high = min(high, sys.float_info.max) if math.inf > number > sys.float_info.max else high
     wanted = (
         f"{'an integer' if integer else 'a number'} {'above' if strict else 'of at least'} {low}"
     )
     if high < math.inf:
         wanted += f" and at most {high}"
-    raise ValueError(f"{name} must be {_listing([*map(repr, other), wanted])}, not {value!r}.")
+    raise ValueError(f"{name} must be {_listing([*map(repr, other), wanted])}, not {value!r:.80}.")
 
 
 def draw_seed(random_state: Any) -> int:

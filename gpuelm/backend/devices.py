@@ -77,10 +77,21 @@ def locate(array: Any) -> tuple[Array, Home]:
         return array, Home(_portable(xp, where))
 
 
-def to_numpy(array: Any) -> Any:
-    """Return a foreign array on the host, and anything else as it is."""
-    if not is_foreign(array):
+def unmasked(array: Any) -> Any:
+    """Return a masked array with NaN or None for each masked entry, and anything else as it is."""
+    if not isinstance(array, np.ma.MaskedArray):
         return array
+    if not np.ma.is_masked(array):
+        return array.data
+    if array.dtype.kind in "biuf":
+        return np.ma.filled(array if array.dtype.kind == "f" else array.astype(np.float64), np.nan)
+    return np.where(array.mask, np.array(None), array.data.astype(object))
+
+
+def to_numpy(array: Any) -> Any:
+    """Return a foreign array on the host, and anything else as ``unmasked`` does."""
+    if not is_foreign(array):
+        return unmasked(array)
     native, home = locate(array)
     with home.backend.active():
         return home.backend.to_host(native)

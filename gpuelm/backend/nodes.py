@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from gpuelm._cache import cached_property
 
 # An array of whichever library the backend at hand computes with.
 Array: TypeAlias = Any

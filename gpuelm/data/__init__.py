@@ -3,7 +3,8 @@
 from gpuelm.data.dataset import Schema, read_dataset
 from gpuelm.data.inputs import Table, check_table, host_array, is_dask
 from gpuelm.data.sample import Sample
-from gpuelm.data.source import Rows, Source, is_on_disk, stack
+from gpuelm.data.source import Rows, Source, stack
+from gpuelm.data.stored import is_on_disk
 from gpuelm.data.survey import Columns, Survey, check_finite
 from gpuelm.data.tally import distinct_labels, union
 from gpuelm.data.targets import NO_TARGETS, Coding

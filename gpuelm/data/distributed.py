@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
 import dask
@@ -11,27 +12,17 @@ import dask.array
 import numpy as np
 
 from gpuelm.backend import CPU, Backend, to_numpy
-from gpuelm.data.inputs import check_row_count, check_rows, group_numbers, host_array, is_dask
+from gpuelm.data.inputs import check_rows, group_numbers, host_array, is_dask
+from gpuelm.data.partitions import Pieces, is_frame, n_columns
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import Coding
 
 T = TypeVar("T")
 
 
-def _is_frame(collection: Any) -> bool:
-    return not isinstance(collection, dask.array.Array)
-
-
-def _whole_rows(array: Any) -> Any:
-    """An array whose blocks span all its columns."""
-    if array.ndim == 2 and np.isnan(array.shape[1]):
-        array = array.copy().compute_chunk_sizes()
-    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
-
-
 def example_row(X: Any) -> Any:
     """One row of zeros with X's columns and precision, made without computing anything."""
-    if _is_frame(X):
+    if is_frame(X):
         import pandas as pd
 
         if X.ndim != 2:
@@ -41,7 +32,7 @@ def example_row(X: Any) -> Any:
         return pd.DataFrame(zeros, columns=X.columns)
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, but X has the shape {X.shape}. Reshape your data.")
-    return np.zeros((1, _whole_rows(X).shape[1]), X.dtype)
+    return np.zeros((1, n_columns(X)), np.float32 if X.dtype == np.float32 else np.float64)
 
 
 def _shared(function: Callable[..., Any]) -> Any:
@@ -49,40 +40,17 @@ def _shared(function: Callable[..., Any]) -> Any:
     return dask.delayed([function], traverse=False)[0]
 
 
-def _pieces(collection: Any) -> list[Any]:
-    if _is_frame(collection):
-        return list(collection.to_delayed())
-    return list(_whole_rows(collection).to_delayed().ravel())
-
-
-def _row_counts(collection: Any) -> tuple[int, ...]:
-    if not _is_frame(collection) and not np.isnan(collection.shape[0]):
-        return tuple(collection.chunks[0])
-    return dask.compute(*(piece.shape[0] for piece in _pieces(collection)))
-
-
-def _aligned(values: Any, name: str, counts: tuple[int, ...]) -> list[Any]:
-    """y or the weights, cut where X is."""
-    if values is None or np.isscalar(values):
-        return [values] * len(counts)
-    if not is_dask(values):
-        values = dask.array.from_array(np.asarray(host_array(values)), chunks=-1, name=False)
-    own = _row_counts(values)
-    check_row_count(name, sum(own), sum(counts))
-    pieces, edges = _pieces(values), np.cumsum([0, *own])
-    if own == counts:
-        return pieces
-    cut = []
-    for start, stop in zip(np.cumsum([0, *counts[:-1]]), np.cumsum(counts), strict=True):
-        touched = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start))
-        ranges = [(pieces[i], max(0, start - edges[i]), stop - edges[i]) for i in touched]
-        slices = [dask.delayed(_cut)(*piece) for piece in ranges]
-        cut.append(dask.delayed(np.concatenate)(slices) if slices else None)
-    return cut
-
-
-def _cut(piece: Any, start: int, stop: int) -> np.ndarray:
-    return np.asarray(to_numpy(piece))[start:stop]
+def _groups_beside(rows: Pieces, groups: Any, counts: tuple[int, ...]) -> list[Any]:
+    """The groups' numbers. After a shuffle, each run of labels is looked up where it lies."""
+    if groups is None or not rows.shuffles:
+        numbers = None if groups is None else group_numbers(groups, sum(counts))
+        return rows.beside(numbers, "groups", counts)
+    pieces, labels = rows.beside(groups, "groups", counts), np.ravel(groups.compute())
+    table = dict(zip(labels.tolist(), group_numbers(labels, sum(counts)).tolist(), strict=True))
+    look_up = _shared(lambda own: np.array([table[label] for label in np.ravel(own).tolist()]))
+    return [
+        piece if piece is None else dask.delayed(operator.call)(look_up, piece) for piece in pieces
+    ]
 
 
 def _run(
@@ -115,8 +83,8 @@ class DaskRows:
 
     @classmethod
     def of(cls, X: Any, y: Any, weight: Any, classify: bool, groups: Any) -> "DaskRows":
-        n_features, counts = example_row(X).shape[1], _row_counts(X)
-        if not sum(counts):
+        n_features, pieces = example_row(X).shape[1], Pieces(X)
+        if not sum(counts := pieces.counts()):
             raise ValueError("X has no rows, but at least 1 is needed.")
         if not is_dask(y):
             y = np.asarray(host_array(y))
@@ -125,9 +93,10 @@ class DaskRows:
             coding = Coding("regression", shape)
         else:
             coding = Coding("classes") if shape in ((), (1,)) else Coding("multilabel", shape)
-        columns = _pieces(X), _aligned(y, "y", counts), _aligned(weight, "sample_weight", counts)
-        groups = None if groups is None else group_numbers(groups, sum(counts))
-        partitions = zip(*columns, _aligned(groups, "groups", counts), strict=True)
+        beside = pieces.beside(y, "y", counts), pieces.beside(weight, "sample_weight", counts)
+        partitions = zip(
+            pieces.pieces, *beside, _groups_beside(pieces, groups, counts), strict=True
+        )
         rows = cls(list(partitions), counts, n_features, coding, {})
         return rows._keeping(counts)
 
@@ -176,17 +145,26 @@ class DaskRows:
 
 
 def _call(method: Callable[[Any], Any], example: np.ndarray, X: Any) -> Any:
-    return to_numpy(method(X)) if X.shape[0] else example[:0]
+    """A block's results, in the declared dtype whatever the block's own."""
+    return np.asarray(to_numpy(method(X)), example.dtype) if X.shape[0] else example[:0]
 
 
 def map_method(method: Callable[[Any], Any], X: Any) -> Any:
     """A Dask array of the method's results, with a block for each of X's partitions."""
-    example = method(example_row(X))
+    example, pieces, blocks = method(example_row(X)), Pieces(X), []
     call = _shared(partial(_call, method, example))
-    pieces = _pieces(X)
-    counts = [np.nan] * len(pieces) if _is_frame(X) else X.chunks[0]
-    blocks = []
-    for piece, count in zip(pieces, counts, strict=True):
+    for piece, count in zip(pieces.pieces, pieces.known, strict=True):
         result, shape = dask.delayed(operator.call)(call, piece), (count, *example.shape[1:])
         blocks.append(dask.array.from_delayed(result, shape, meta=example[:0]))
     return dask.array.concatenate(blocks)
+
+
+def compute_together(predicted: Any, X: Any, y: Any, weight: Any) -> list[Any]:
+    """X's lazy predictions, its targets and its weights in memory, from one run of their tasks."""
+    pieces, counts = Pieces(predicted), Pieces(X).counts()
+    beside = pieces.beside(y, "y", counts), pieces.beside(weight, "sample_weight", counts)
+    found = dask.compute(*(list(compress(column, counts)) for column in (pieces.pieces, *beside)))
+    return [
+        parts[0] if np.ndim(parts[0]) == 0 else np.concatenate(list(map(host_array, parts)))
+        for parts in found
+    ]

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from gpuelm.backend import CPU, Backend, is_foreign, locate, to_numpy
-from gpuelm.backend.devices import HOST, REAL, Home
-from gpuelm.data.source import Rows, is_on_disk
+from gpuelm.backend.devices import HOST, REAL, Home, unmasked
+from gpuelm.data.source import Rows
+from gpuelm.data.stored import is_on_disk, stored
 from gpuelm.data.tally import is_missing_label
 from gpuelm.data.targets import Coding
 
@@ -33,7 +34,7 @@ def is_dask(array: Any) -> bool:
 
 def feature_names(X: Any) -> np.ndarray | None:
     """A DataFrame's column names, by scikit-learn's rules, without touching any estimator."""
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) or is_on_disk(X):
         return None
     holder = BaseEstimator()
     validate_data(holder, X, skip_check_array=True)
@@ -78,16 +79,13 @@ def check_table(X: Any) -> Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return Table(X)
     if is_on_disk(X):
-        _check_shape(X, np.dtype(X.dtype).kind in "biuf")
+        _check_shape(X := stored(X), X.dtype.kind in "biuf")
         return Table(X)
     if is_foreign(X):
         X, home = locate(X)
         _check_shape(X, home.backend.xp.isdtype(X.dtype, REAL))
         return Table(X, home)
-    if np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
-    elif isinstance(X, list | tuple):
-        X = _from_list(X)
+    X = _from_list(X) if isinstance(X, list | tuple) else unmasked(X)
     _refuse_text(X)
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if scipy.sparse.issparse(X):
@@ -102,6 +100,8 @@ def check_table(X: Any) -> Table:
 
 def _from_list(values: Any) -> np.ndarray:
     """NumPy turns the numbers in a list that holds any text into text. Keep each as it is."""
+    if np.ma.MaskedArray in (kinds := set(map(type, values))) or type(np.ma.masked) in kinds:
+        values = list(map(unmasked, values))
     array = np.asarray(values)
     if array.dtype.kind in "SU" and not all(
         isinstance(v, str | bytes) for v in np.array(values, object).flat
@@ -112,11 +112,9 @@ def _from_list(values: Any) -> np.ndarray:
 
 def host_array(values: Any) -> Any:
     if is_on_disk(values):
-        return values
+        return stored(values)
     if scipy.sparse.issparse(values):
         return values.toarray()
-    if np.ma.is_masked(values):
-        return np.ma.filled(values.astype(np.float64), np.nan)
     return _from_list(values) if isinstance(values, list | tuple) else np.asarray(to_numpy(values))
 
 

@@ -10,12 +10,12 @@ In a rare class the priority is multiplied by a boost, and a row stands for
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuelm._cache import cached_property
 from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data.source import Rows, stack
 from gpuelm.data.targets import Coding

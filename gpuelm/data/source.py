@@ -13,6 +13,7 @@ import scipy.sparse
 
 from gpuelm.backend import CPU, Array, Backend, is_foreign, move
 from gpuelm.backend.cpu.threads import stop_if_abandoned
+from gpuelm.data.stored import is_on_disk
 from gpuelm.data.targets import NO_TARGETS, Coding
 from gpuelm.planner.rows import READ_BYTES, scalar_rows
 
@@ -58,15 +59,6 @@ class Source(Protocol):
     def configured(self, **fields: Any) -> "Source":
         """The rows with these fields of ``Rows`` set, less those of weight 0, and y encoded."""
         ...
-
-
-def is_on_disk(array: Any) -> bool:
-    """Whether this is a memmap, or an HDF5, Zarr or similar array that is read by slicing."""
-    if isinstance(array, np.ndarray):
-        return isinstance(array, np.memmap)
-    return all(hasattr(array, name) for name in ("chunks", "shape", "dtype", "attrs")) and (
-        not hasattr(array, "dims") or hasattr(array, "id")  # xarray has these too
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +178,7 @@ class Rows:
     def _read_ahead(self, start: int, stop: int) -> Iterator[Batch]:
         """Read large pieces, each while the one before it is in use."""
         size = max(1, self.read_bytes // self.row_bytes)
-        chunk = (getattr(self.X, "chunks", None) or (1,))[0]
+        chunk = getattr(self.X, "chunks", (1,))[0]
         if chunk <= 4 * size:  # whole chunks, so that none is decompressed twice
             size = max(1, size // chunk) * chunk
         edges = [start, *range(start - start % size + size, stop, size), stop]

@@ -9,7 +9,8 @@ import scipy.sparse
 
 from gpuelm.backend import CPU, Array, Backend
 from gpuelm.data.sample import Sample
-from gpuelm.data.source import Rows, Source, is_on_disk, stack
+from gpuelm.data.source import Rows, Source, stack
+from gpuelm.data.stored import is_on_disk
 from gpuelm.planner.rows import survey_rows
 
 
@@ -112,6 +113,10 @@ def _measure_sparse(X: Array, home: Backend, names: np.ndarray | None) -> Column
     return Columns(n_rows, low, high, mean, std)
 
 
+def measure(X: Array, home: Backend, names: np.ndarray | None = None) -> Columns:
+    return (_measure_sparse if scipy.sparse.issparse(X) else _measure_dense)(X, home, names)
+
+
 def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -> Survey:
     home, xp, is_sparse = rows.home, rows.home.xp, scipy.sparse.issparse(rows.X)
     step = survey_rows(home, rows.row_bytes, rows.read_bytes)
@@ -124,7 +129,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -
     def task(start: int, stop: int) -> tuple[Columns, float]:
         columns, target_size = None, float(rows.y is not None and not is_quantity)
         for batch in rows.batches(start, stop, step):
-            new = (_measure_sparse if is_sparse else _measure_dense)(batch.X, home, names)
+            new = measure(batch.X, home, names)
             columns = new if columns is None else columns.merge(new)
             if is_quantity:
                 target_size = max(target_size, float(xp.max(xp.abs(home.cast(batch.y, "float64")))))

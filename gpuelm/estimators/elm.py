@@ -10,7 +10,7 @@ from gpuelm.estimators.base import fitted
 from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_settings
-from gpuelm.training.streams.online import next_stream, when_resumable
+from gpuelm.training.streams.online import next_stream, turn_of, when_resumable
 from gpuelm.training.streams.stream import Update
 
 
@@ -20,32 +20,6 @@ class _ELM(Predictor):
     n_iter_: int = fitted("model.n_iter")
     selection_curve_: dict[str, np.ndarray] | None = fitted("model.curve")
     tensor_cores_: bool = fitted("model.tensor_cores")
-
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        activation: str | tuple[str, ...] = "sigmoid",
-        init: str | dict[str, Any] = "auto",
-        gain: str | float = "auto",
-        scaling: str | None = "robust",
-        direct_links: str | bool = "auto",
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        alpha: str | float = "auto",
-        rank: str | int | None = "auto",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        resumable: bool = False,
-        forgetting: float = 1.0,
-        dtype: str = "auto",
-        device: str = "auto",
-        tensor_cores: str | bool = "auto",
-        memory_limit: str | float = "auto",
-        verbose: str | bool = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self._store_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -127,10 +101,37 @@ class ELMRegressor(Regressor, _ELM):
     array([0.841])
     """
 
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str | tuple[str, ...] = "sigmoid",
+        init: str | dict[str, Any] = "auto",
+        gain: str | float = "auto",
+        scaling: str | None = "robust",
+        direct_links: str | bool = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        alpha: str | float = "auto",
+        rank: str | int | None = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        resumable: bool = False,
+        forgetting: float = 1.0,
+        dtype: str = "auto",
+        device: str = "auto",
+        tensor_cores: str | bool = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self._store_parameters(locals())
+
     @when_resumable
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more batch of any size. The solve waits until an answer is asked for."""
-        return self._keep(next_stream(self, X, y, sample_weight, classify=False))
+        with turn_of(self):
+            return self._keep(next_stream(self, X, y, sample_weight, classify=False))
 
 
 class ELMClassifier(Classifier, _ELM):
@@ -189,4 +190,5 @@ class ELMClassifier(Classifier, _ELM):
 
         Classes may first appear in any batch. `classes` announces them earlier.
         """
-        return self._keep(next_stream(self, X, y, sample_weight, classify=True, classes=classes))
+        with turn_of(self):
+            return self._keep(next_stream(self, X, y, sample_weight, True, classes))

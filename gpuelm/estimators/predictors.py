@@ -38,7 +38,12 @@ class Predictor(LayerEstimator):
 
     def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """The targets, predictions and weights of ``score``, in memory."""
-        y, predicted, weight = map(_in_memory, (y, self.predict(X), weight))
+        predicted = self.predict(X)
+        if is_dask(X):
+            from gpuelm.data.distributed import compute_together
+
+            predicted, y, weight = compute_together(predicted, X, y, weight)
+        y, predicted, weight = map(_in_memory, (y, predicted, weight))
         if weight is not None and weight.ndim == 0:
             value = check_number("sample_weight", weight.item(), low=0, strict=True)
             weight = np.full(len(y), value)

@@ -31,8 +31,10 @@ def _from_format_1(document: dict[str, Any]) -> None:
     _add(document, "solution", tensor_cores=False)
     _add(document, "layer", taper=None)
     _add(document, "stream.frame", linear=None)
-    for path in "stream.statistics.sample", "stream.checkpoint.statistics.sample":
-        _add(document, path, boost=None, groups=None)
+    _add(document, "stream.checkpoint", past=None)
+    for path in "stream.statistics", "stream.checkpoint.statistics":
+        _add(document, path, coverage=None)
+        _add(document, f"{path}.sample", boost=None, groups=None)
     if "centers" in (intervals := _part(document, "uncertainty")):
         side = {name: intervals.pop(name) for name in ("sizes", "quantiles") if name in intervals}
         _add(document, "uncertainty", lower=side, upper=side)

@@ -13,14 +13,16 @@ import scipy.sparse
 from gpuelm._cache import Memo
 from gpuelm.data import Columns, Sample, Schema, Survey
 from gpuelm.files.container import is_storable
-from gpuelm.files.network import Document, read_curve, write_curve
+from gpuelm.files.network import Document, read_curve, read_layer, write_curve, write_layer
 from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.centering import Centering
 from gpuelm.training.settings import Settings, read_settings
 from gpuelm.training.state import Fitted
 from gpuelm.training.streams.buffer import Chunk
+from gpuelm.training.streams.coverage import Coverage
 from gpuelm.training.streams.stream import Accumulating, Buffering, Checkpoint, Stream
 from gpuelm.training.streams.totals import Totals
 
@@ -29,6 +31,7 @@ _PARAMETERS = (
     "memory_limit"
 )
 _BATCH_FIELDS = "X y weight decay"
+_COVERAGE = "low high awake n_rows quiet_until"
 _COLUMNS = "minimum", "maximum", "mean", "std"
 # The parameters that a stream's results do not depend on.
 _IDLE = {"solver": "direct", "rank": "auto", "tol": None, "max_iter": None, "resumable": True}
@@ -50,6 +53,7 @@ def write_stream(stream: Stream) -> Document:
             "rows": None if isinstance(content, Totals) else _write_batch(content),
             "statistics": _write_statistics(checkpoint.totals),
             "selection": selection,
+            "past": checkpoint.past and _write_past(checkpoint.past),
         },
         "statistics": _write_statistics(later) if is_newer else None,
         "pending": [_write_batch(chunk) for chunk in stream.pending],
@@ -58,7 +62,8 @@ def write_stream(stream: Stream) -> Document:
 
 def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     stream = root.child("stream", "settings frame checkpoint statistics pending")
-    schema, centering = fitted.schema, _read_centering(stream, fitted)
+    schema, layer = fitted.schema, fitted.model.layer
+    centering = _read_centering(stream, schema, layer)
     checkpoint = _read_checkpoint(stream, fitted, centering, device)
     settings, held = _read_settings(stream, fitted, centering, device), checkpoint.content
     pending = tuple(
@@ -67,7 +72,7 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
     if not isinstance(held, Totals):
         stream.absent("statistics")
     elif stream.has("statistics"):
-        held = _read_statistics(stream, fitted, centering)
+        held = _read_statistics(stream, schema, layer, centering)
         if held.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
     state: Any = Accumulating if isinstance(held, Totals) else Buffering
@@ -78,9 +83,9 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
 def _read_checkpoint(
     stream: Record, fitted: Fitted, centering: Centering, device: str
 ) -> Checkpoint:
-    checkpoint = stream.child("checkpoint", "settings rows statistics selection")
+    checkpoint = stream.child("checkpoint", "settings rows statistics selection past")
     settings = _read_settings(checkpoint, fitted, centering, device)
-    totals = _read_statistics(checkpoint, fitted, centering)
+    totals = _read_statistics(checkpoint, fitted.schema, fitted.model.layer, centering)
     known: dict[Any, Any] = {}
     if checkpoint.has("selection"):
         selection = checkpoint.child("selection", "alpha curve")
@@ -89,11 +94,24 @@ def _read_checkpoint(
             selection.refuse("alpha", "must have one entry, or one for each output")
         known["selection"] = ridges, read_curve(selection)
     if not checkpoint.has("rows"):
-        return Checkpoint(fitted.schema, settings, totals, Memo(known))
+        checkpoint.absent("past")
+        return Checkpoint(fitted.schema, settings, totals, None, Memo(known))
     rows = _read_batch(checkpoint.child("rows", _BATCH_FIELDS), fitted.schema)
-    if rows.n_rows != totals.n_rows:
-        checkpoint.refuse("rows", f"has {rows.n_rows} rows, but the statistics {totals.n_rows}")
-    return Checkpoint(fitted.schema, settings, rows, Memo(known | {"totals": totals}))
+    past = _read_past(checkpoint, fitted.schema) if checkpoint.has("past") else None
+    if (n_rows := rows.n_rows + (past.n_rows if past else 0)) != totals.n_rows:
+        checkpoint.refuse("rows", f"has {n_rows} rows, but the statistics {totals.n_rows}")
+    return Checkpoint(fitted.schema, settings, rows, past, Memo(known | {"totals": totals}))
+
+
+def _write_past(past: Totals) -> Document:
+    parts = write_layer(past.layer), _write_centering(past), _write_statistics(past)
+    return dict(zip(("layer", "frame", "statistics"), parts, strict=True))
+
+
+def _read_past(checkpoint: Record, schema: Schema) -> Totals:
+    past = checkpoint.child("past", "layer frame statistics")
+    layer = read_layer(past, schema.n_features)
+    return _read_statistics(past, schema, layer, _read_centering(past, schema, layer))
 
 
 def _write_settings(settings: Settings) -> Document:
@@ -151,20 +169,20 @@ def _write_centering(totals: Totals) -> Document:
     }
 
 
-def _read_centering(stream: Record, fitted: Fitted) -> Centering:
+def _read_centering(stream: Record, schema: Schema, layer: Layer) -> Centering:
     centering = stream.child("frame", "shift target_shift target_unit weight_unit linear")
-    coding = fitted.schema.coding
+    coding = schema.coding
     target_shift = centering.array("target_shift", coding.n_outputs)
     if coding.kind != "regression" and target_shift.any():
         centering.refuse("target_shift", "must be 0 in a classifier")
     target_unit = centering.array("target_unit", coding.n_outputs)
     if (target_unit <= 0).any() or (coding.kind != "regression" and (target_unit != 1).any()):
         centering.refuse("target_unit", "must be above 0, and 1 in a classifier")
-    if not fitted.model.layer.direct_links or coding.kind != "regression":
+    if not layer.direct_links or coding.kind != "regression":
         centering.absent("linear")
-    shape = coding.n_outputs, fitted.schema.n_features
+    shape = coding.n_outputs, schema.n_features
     return Centering(
-        centering.array("shift", fitted.model.layer.n_columns) if centering.has("shift") else None,
+        centering.array("shift", layer.n_columns) if centering.has("shift") else None,
         target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
         float(target_unit[0]) if np.ptp(target_unit) == 0 else target_unit,
         centering.number("weight_unit", positive=True),
@@ -180,13 +198,13 @@ def _write_statistics(totals: Totals) -> Document:
         **{name: getattr(columns, name) for name in _COLUMNS},
         "largest_target": float(totals.survey.target_size),
         "sample": _write_sample(totals.survey.sample),
+        "coverage": {name: getattr(totals.coverage, name) for name in _COVERAGE.split()},
     }
 
 
-def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> Totals:
-    fields = f"n_rows gram {' '.join(_COLUMNS)} largest_target sample"
+def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Centering) -> Totals:
+    fields = f"n_rows gram {' '.join(_COLUMNS)} largest_target sample coverage"
     statistics = parent.child("statistics", fields)
-    schema, layer = fitted.schema, fitted.model.layer
     width = layer.n_columns + 1 + schema.coding.n_outputs
     triangle = statistics.array("gram", width * (width + 1) // 2)
     gram = np.zeros((width, width))
@@ -199,7 +217,21 @@ def _read_statistics(parent: Record, fitted: Fitted, centering: Centering) -> To
     arrays.append(statistics.array("std", schema.n_features, at_least=0))
     columns = Columns(statistics.integer("n_rows", sample.n_rows), *arrays)
     survey = Survey(columns, statistics.number("largest_target"), sample)
-    return Totals(layer, centering, gram, survey)
+    return Totals(layer, centering, gram, survey, _read_coverage(statistics, layer, survey))
+
+
+def _read_coverage(statistics: Record, layer: Layer, survey: Survey) -> Coverage:
+    if not statistics.has("coverage"):
+        return Coverage.of(survey, layer.scaler, survey.columns.count)
+    coverage, n = statistics.child("coverage", _COVERAGE), layer.n_features
+    bounds = (coverage.array(name, n) for name in ("low", "high"))
+    awake, n_rows = (
+        coverage.array("awake", n, kinds="i", at_least=-1),
+        coverage.integer("n_rows", 1),
+    )
+    if n_rows > survey.columns.count:
+        coverage.refuse("n_rows", "is above that of the statistics")
+    return Coverage(next(bounds), next(bounds), awake, n_rows, coverage.integer("quiet_until"))
 
 
 def _numbers(array: np.ndarray) -> np.ndarray:

@@ -1,14 +1,14 @@
 """A fitted hidden layer, and its feature map on a device."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from gpuelm._cache import Cache
+from gpuelm._cache import Cache, cached_property
 from gpuelm.backend import CPU, Array, Backend, Rescaling
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler, Taper

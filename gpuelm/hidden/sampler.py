@@ -1,10 +1,10 @@
 """Where nodes go: rows and directions, drawn from a sample of the scaled rows on its backend."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from gpuelm._cache import cached_property
 from gpuelm.backend import Array, Backend
 from gpuelm.hidden.scaling import Scaler
 

@@ -17,7 +17,7 @@ SOFT_LIMIT = 3.0
 #: No scaled value is larger than this, so that its square stays finite in float32.
 HARD_LIMIT = 1e15
 _NORMAL_IQR = 1.349
-_TAIL = 0.01
+_LEVELS = [0.01, 0.25, 0.5, 0.75, 0.99]
 _COLUMNS_AT_A_TIME = 128
 
 
@@ -97,16 +97,16 @@ def unscaled(center: np.ndarray, spread: float) -> Scaler:
     return Scaler(None, center, np.full(len(center), power_of_two(spread)))
 
 
-def _quantiles(sample: Sample) -> np.ndarray:
-    """Each column's low tail, quartiles and high tail: (5, n_features)."""
-    X, levels, home = sample.X, [_TAIL, 0.25, 0.5, 0.75, 1 - _TAIL], sample.home
+def column_quantiles(sample: Sample, levels: list[float]) -> np.ndarray:
+    """(levels, n_features), for ascending levels with equal tails."""
+    X, home = sample.X, sample.home
     starts = range(0, X.shape[1], _COLUMNS_AT_A_TIME)
     if not scipy.sparse.issparse(X):
         with home.active():
             parts = (X[:, j : min(j + _COLUMNS_AT_A_TIME, X.shape[1])] for j in starts)
             return home.to_host(home.xp.concat([home.quantiles(p, levels) for p in parts], axis=1))
-    X, result = X.tocsc(), np.zeros((5, X.shape[1]))
-    used = np.flatnonzero(np.diff(X.indptr) >= _TAIL * (X.shape[0] - 1))  # in the others all are 0
+    X, result = X.tocsc(), np.zeros((len(levels), X.shape[1]))
+    used = np.flatnonzero(np.diff(X.indptr) >= max(1, levels[0] * (X.shape[0] - 1)))  # others: 0
     for chosen in np.array_split(used, 1 + len(used) // _COLUMNS_AT_A_TIME):
         result[:, chosen] = CPU.quantiles(X[:, chosen].toarray(), levels)
     return result
@@ -128,7 +128,7 @@ def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
     elif kind == "minmax":
         center, scale = columns.minimum + span / 2, span / 2
     else:
-        low, first, center, third, high = _quantiles(survey.sample)
+        low, first, center, third, high = column_quantiles(survey.sample, _LEVELS)
         # One wild value inflates the standard deviation, but not the range between the tails.
         spread = np.where(high > low, np.minimum(columns.std, high - low), columns.std)
         quartiles = (third - first) / _NORMAL_IQR

@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from gpuelm.backend import CPU, Array, Backend, is_foreign, locate, move
-from gpuelm.backend.devices import HOST, REAL, Home
+from gpuelm.backend.devices import HOST, REAL, Home, unmasked
 from gpuelm.linalg.direct import RidgeFit
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.operators import Hashing, Operator
@@ -25,7 +25,7 @@ _PROBES = 8
 
 def real_array(array: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Array, Home]:
     """Check that an argument is a real array with one of these numbers of dimensions."""
-    array, home = locate(array) if is_foreign(array) else (np.asarray(array), HOST)
+    array, home = locate(array) if is_foreign(array) else (np.asarray(unmasked(array)), HOST)
     if not home.backend.xp.isdtype(array.dtype, REAL):
         raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     if array.ndim not in dimensions:

@@ -5,10 +5,10 @@ values near 1 whatever the design matrix D, and each step cuts the error by a fi
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from gpuelm._cache import cached_property
 from gpuelm.backend import Array
 from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.half import half_gram

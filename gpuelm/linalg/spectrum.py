@@ -1,8 +1,8 @@
 """Many filtered solutions at once, and their leave-one-out errors, from one decomposition."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from gpuelm._cache import cached_property
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.errors import Errors, Training, pooled
 from gpuelm.linalg.problem import ValidationRows

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Self
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuelm._cache import cached_property
 from gpuelm._progress import Progress
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Rows, Schema, Source, Survey

@@ -1,11 +1,12 @@
 """An estimator's parameters, checked."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from gpuelm._checks import check_choice, check_number
+from gpuelm._checks import LARGEST_COUNT, check_choice, check_number
 from gpuelm.backend import Resources
 from gpuelm.backend.devices import check_device
 from gpuelm.data import Coding
@@ -49,8 +50,8 @@ def read_memory_limit(value: Any) -> int | None:
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b?)\s*", value.lower())
     if match:
         power = " kmgt".index(match[2] or " ")
-        if size := int(float(match[1]) * (1024 if match[3] else 1000) ** power):
-            return size
+        if 1 <= (size := float(match[1]) * (1024 if match[3] else 1000) ** power) < math.inf:
+            return int(size)
     raise ValueError(
         f"memory_limit must be 'auto', a number of bytes or text such as '2GB', not {value!r}."
     )
@@ -92,6 +93,13 @@ def _read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
 
 
 def read_count(estimator: Any, name: str, other: tuple[Any, ...] = ()) -> Any:
+    """A number of things to make."""
+    value = getattr(estimator, name)
+    return check_number(name, value, low=1, high=LARGEST_COUNT, integer=True, other=other)
+
+
+def read_bound(estimator: Any, name: str, other: tuple[Any, ...] = ()) -> Any:
+    """A count that need not be reached, so that any size has a meaning."""
     return check_number(name, getattr(estimator, name), low=1, integer=True, other=other)
 
 
@@ -132,9 +140,9 @@ def read_settings(estimator: Any) -> Settings:
     """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``."""
     settings = read_predictor_settings(estimator, read_count(estimator, "n_hidden"))
     solver = check_choice("solver", estimator.solver, ("auto", *SOLVERS))
-    rank = read_count(estimator, "rank", ("auto", "gcv", None))
+    rank = read_bound(estimator, "rank", ("auto", "gcv", None))
     tol = check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,))
-    max_iter = read_count(estimator, "max_iter", (None,))
+    max_iter = read_bound(estimator, "max_iter", (None,))
     options = replace(settings.options, rank=rank, tol=tol, max_iter=max_iter)
     resumable = read_flag(estimator, "resumable")
     for name, is_set, solvers in (

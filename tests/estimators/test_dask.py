@@ -93,6 +93,60 @@ def test_bad_collections(client):
         ELMRegressor(20).fit(da.where(lazy == X[-1, 0], np.nan, lazy), y)
 
 
+def reordered(how, method):
+    table = pd.DataFrame({"a": X[:900, 0], "key": np.arange(900) % 50, "y": np.sin(X[:900, 0])})
+    lazy = dd.from_pandas(table.assign(weight=1.0 * (table.a > -2)), npartitions=3)
+    if how == "merge":
+        keys = dd.from_pandas(pd.DataFrame({"key": range(50), "z": 1.0}), npartitions=3)
+        return table, lazy.merge(keys, on="key", shuffle_method=method, broadcast=False)
+    return table, getattr(lazy, how)("key", shuffle_method=method)
+
+
+@pytest.mark.parametrize(
+    ("how", "method"), [("shuffle", "p2p"), ("merge", "p2p"), ("sort_values", "tasks")]
+)
+def test_the_rows_of_a_reordered_frame_stay_together(client, how, method):
+    table, lazy = reordered(how, method)
+    model = ELMRegressor(20, random_state=0).fit(lazy[["a"]], lazy.y, lazy.weight, groups=lazy.key)
+    assert model.score(table[["a"]], table.y) > 0.99
+    assert model.score(lazy[["a"]], lazy.y, lazy.weight) > 0.999
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_rows_that_cannot_be_paired_are_refused_with_a_cure_that_works(client, method):
+    table, lazy = reordered("shuffle", method)
+    model = ELMRegressor(20, random_state=0).fit(table[["a"]].values, table.y)
+    for pair in (lazy[["a"]].values, lazy.y.values), (lazy[["a"]].values, table.y):
+        for call in model.fit, model.score:
+            with pytest.raises(ValueError, match=r"X and y cannot be paired.*persist"):
+                call(*pair)
+    if method == "p2p":
+        lazy = lazy.persist()
+        assert model.fit(lazy[["a"]].values, lazy.y.values).score(lazy[["a"]].values, lazy.y) > 0.99
+
+
+def test_frames_with_other_divisions(client):
+    frame, expected = pd.DataFrame(X), ELMRegressor(**FIXED).fit(X, y)
+    lazy = dd.from_pandas(frame, npartitions=3), dd.from_pandas(pd.Series(y), npartitions=7)
+    model = ELMRegressor(**FIXED).fit(*lazy)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-8)
+    assert model.score(*lazy, sample_weight=2) == pytest.approx(expected.score(X, y))
+
+
+@pytest.mark.parametrize("declared", ["int64", "float32", "object"])
+def test_blocks_that_are_not_of_the_declared_dtype(client, declared):
+    whole = np.c_[np.round(3 * X[:, :2]), X[:, 2:]]
+    lazy = da.from_array(whole, (2000, 2)).map_blocks(
+        lambda block: block.astype(int) if (block % 1 == 0).all() else block, dtype=declared
+    )
+    model = ELMRegressor(**FIXED).fit(
+        lazy, da.from_array(y, 2500).map_blocks(np.copy, dtype=declared)
+    )
+    predicted = model.predict(lazy)
+    assert predicted.blocks[0].compute().dtype == predicted.dtype
+    assert_allclose(predicted, ELMRegressor(**FIXED).fit(whole, y).predict(whole), atol=1e-5)
+
+
 def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path):
     marker = str(tmp_path / "died")
 

@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_multilabel_classification
 
+import gpuelm
 from gpuelm import ELMClassifier, ELMRegressor
 from tests.helpers import curved, peak_bytes
 
@@ -329,3 +330,26 @@ def test_progress_bar(monkeypatch, verbose, stream, delay, shown):
     monkeypatch.setattr(sys, "stderr", stream())
     regressor(verbose=verbose).fit(X, y)
     assert ("Gram matrix" in sys.stderr.getvalue()) == shown
+
+
+@pytest.mark.parametrize("size", [2**31, 10**30, 10**400])
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [("ELMRegressor", "n_hidden"), ("HiddenLayer", "n_hidden")]
+    + [("GrowingELMRegressor", name) for name in ("max_hidden", "initial_hidden", "n_candidates")],
+)
+def test_sizes_that_cannot_be_meant(estimator, name, size):
+    with pytest.raises(ValueError, match=f"{name} must be .* at most 2147483647"):
+        getattr(gpuelm, estimator)(**{name: size}).fit(*curved(30))
+
+
+@pytest.mark.parametrize("name", ["alpha", "gain", "memory_limit", "max_iter"])
+def test_numbers_past_float64(name):
+    with pytest.raises(ValueError, match=f"{name} must be .* at most 1.79"):
+        ELMRegressor(**{name: 10**400}).fit(*curved(30))
+
+
+def test_an_unknown_keyword_is_blamed_on_the_public_class():
+    for name in (name for name in gpuelm.__all__ if hasattr(getattr(gpuelm, name), "fit")):
+        with pytest.raises(TypeError, match=rf"^{name}\.__init__.*'nodes'"):
+            getattr(gpuelm, name)(nodes=3)

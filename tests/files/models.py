@@ -136,6 +136,13 @@ def grouped_stream():
     return model.fit(X, X @ [3, 2, 1] + 0.1 * y, groups=np.arange(200) // 2)
 
 
+def reopened_stream():
+    """Its latest rows lie far from the first ones, so it has a past on other nodes."""
+    (X, y, _), model = data(5600), ELMRegressor(**SMALL, resumable=True)
+    model.fit(X[:5000], y[:5000], np.where(np.arange(5000) % 100, 1e-30, 1.0))
+    return model.partial_fit(X[5000:] + 9, y[5000:])
+
+
 def grown_regressor():
     X, y, _ = data()
     model = gpuelm.GrowingELMRegressor(6, **GROWN, activation=("rbf", "tanh"), warm_start=True)
@@ -161,6 +168,7 @@ MODELS = {
         fixed_stream,
         sparse_stream,
         grouped_stream,
+        reopened_stream,
         grown_regressor,
         grown_classifier,
     )

@@ -187,7 +187,7 @@ INCONSISTENT = [
     ("hidden_layer", "solution", {}, "must be null"),
     ("open_stream", "stream.pending.0.y", spoiled(3), "class that does not exist"),
     ("open_stream", "stream.pending.0.X", spoiled(np.nan), "X holds NaN"),
-    ("open_stream", "stream.checkpoint.settings.n_hidden", 10**12, "does not describe the layer"),
+    ("open_stream", "stream.checkpoint.settings.n_hidden", 10**9, "does not describe the layer"),
     ("open_stream", "stream.checkpoint.statistics.n_rows", 10**12, "has 60 rows"),
     ("open_stream", "stream.frame.shift", None, "disagrees"),
     ("fixed_stream", "stream.statistics.gram", shortened, "gram has the shape"),

@@ -57,7 +57,9 @@ def back_to_format_1(document):
         intervals |= intervals.pop("upper")
     if stream := document["stream"]:
         assert stream["frame"].pop("linear") is None
+        assert stream["checkpoint"].pop("past") is None
         for statistics in filter(None, (stream["statistics"], stream["checkpoint"]["statistics"])):
+            assert statistics.pop("coverage")["n_rows"] == statistics["n_rows"]
             assert [statistics["sample"].pop(name) for name in ("boost", "groups")] == [None] * 2
         if selection := stream["checkpoint"]["selection"]:
             (selection["alpha"],) = selection["alpha"]

@@ -3,11 +3,11 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
+from gpuelm._cache import cached_property
 from gpuelm.backend.cpu import dense, features, products, threads
 from gpuelm.backend.portable import Array, Backend, Rates
 
@@ -61,7 +61,7 @@ class CpuBackend(Backend):
         return np.interp(x, knots, values)
 
     @cached_property
-    def rates(self) -> Rates:  # type: ignore[override]
+    def rates(self) -> Rates:
         # Past a few cores, memory is taken to keep up with the root of their number.
         byte = 9.0 if threads.has_wide_vectors() else Backend.rates.byte
         return replace(Backend.rates, byte=byte * max(1.0, threads.usable_cores() / 4) ** 0.5)

@@ -8,7 +8,13 @@ import numpy as np
 from gpuelm._checks import check_number
 from gpuelm.data import Schema
 from gpuelm.hidden.sampler import INITS
-from gpuelm.training.settings import Settings, read_count, read_flag, read_predictor_settings
+from gpuelm.training.settings import (
+    Settings,
+    read_bound,
+    read_count,
+    read_flag,
+    read_predictor_settings,
+)
 from gpuelm.training.state import Grown
 
 #: What is left open is settled for a layer of this size, so that ``max_hidden`` has no say in it.
@@ -56,7 +62,7 @@ def read_growth(estimator: Any, classify: bool) -> GrowthSettings:
         **vars(replace(common, dtype="float64" if common.dtype == "auto" else common.dtype)),
         max_hidden=max_hidden,
         initial_hidden=initial_hidden,
-        step=read_count(estimator, "step"),
+        step=read_bound(estimator, "step"),
         n_candidates=None if n_candidates == "auto" else n_candidates,
         classify=classify,
         target=target,

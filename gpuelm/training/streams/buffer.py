@@ -64,6 +64,9 @@ class Chunk(Rows):
         tables = [] if scipy.sparse.issparse(self.X) else [self.X]
         tables += [coding.encode(self.y)] if coding.kind != "classes" else []
         for table in tables:
+            is_idle = table == table[0]
+            if (is_idle[:half].mean(axis=0) - is_idle[half:].mean(axis=0)).max() > 0.25:
+                return False
             centred = table - table.mean(axis=0, dtype=np.float64)
             shift = np.abs(centred[:half].mean(axis=0) - centred[half:].mean(axis=0))
             if (shift > np.abs(centred).mean(axis=0)).any():

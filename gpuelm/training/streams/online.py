@@ -1,17 +1,28 @@
 """``partial_fit``: when it exists, and what a batch must agree on with the stream so far."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gpuelm._cache import ProcessLock
 from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
 from gpuelm.data import Schema, distinct_labels, is_dask, read_dataset, union
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
 from gpuelm.training.streams.stream import Stream, Update, stream_backend
+
+# A lock cannot be an attribute, since estimators are copied and pickled.
+_LOCKS: WeakKeyDictionary[Any, ProcessLock] = WeakKeyDictionary()
+
+
+def turn_of(estimator: Any) -> AbstractContextManager[Any]:
+    """Lets threads add their batches one after another."""
+    return _LOCKS.setdefault(estimator, ProcessLock())()
 
 
 class UnavailableError(AttributeError, ValueError):

@@ -4,6 +4,8 @@ Choices that are slow to make belong to a checkpoint, taken whenever the rows ha
 half or a class has appeared: alpha, and until the stream settles also the scaling and the nodes.
 They are worked out on first use from that checkpoint's rows alone, so reading never changes a later
 result. The output weights, probabilities and intervals always come from all the rows.
+
+Rows that lie outside what the nodes can see open the layer again, and the totals become its `past`.
 """
 
 from abc import ABC, abstractmethod
@@ -30,6 +32,7 @@ from gpuelm.training.readout import reported_alpha
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Model, Uncertainty
 from gpuelm.training.streams.buffer import Chunk, join
+from gpuelm.training.streams.redraw import Redraw
 from gpuelm.training.streams.totals import StreamFit, Totals
 
 # The layer is fixed after this many rows if they look steady, or else once the buffer is full.
@@ -37,6 +40,8 @@ _ENOUGH_ROWS = 5000
 # Fewer rows than this wait, since adding them to the totals costs more than their products do.
 _ROWS_PER_UPDATE = 500
 _MOST_CHUNKS = 64
+# Once the past has faded to this, more rows would tell no more of those to come.
+_FORGOTTEN = 0.01
 
 Chunks = tuple[Chunk, ...]
 #: Each output's ridge or one for all, and the curve that chose them.
@@ -50,28 +55,33 @@ def stream_backend(
     return choose_backend(settings.resources.device, home, (n_rows + n) * n**2, warn=warn)
 
 
-def _reading(stream: "Stream | Checkpoint", n_rows: int = 0) -> StreamFit:
+def _reading(stream: "Stream | Checkpoint", n_rows: int = 0) -> Redraw:
     """The fit that works out, in silence, what a stream was asked for."""
     settings = replace(stream.settings, verbose=False)
     nothing = Rows(np.empty((0, stream.schema.n_features)))
-    return StreamFit(nothing, stream.schema, settings, stream_backend(settings, n_rows))
+    return Redraw(nothing, stream.schema, settings, stream_backend(settings, n_rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """The stream as it once was: its totals, or all its rows while the layer is still open."""
+    """The stream as it once was: its totals or, while the layer is open, its rows since `past`."""
 
     schema: Schema
     settings: Settings
     content: Totals | Chunk
+    past: Totals | None = None
     memo: Memo = field(default_factory=Memo, repr=False)
+
+    @property
+    def n_past(self) -> int:
+        return self.past.n_rows if self.past else 0
 
     @property
     def totals(self) -> Totals:
         if isinstance(rows := self.content, Totals):
             return rows
         fit = partial(_reading, self, rows.n_rows)
-        return self.memo.get("totals", lambda: fit().absorb(None, rows.after(0)))
+        return self.memo.get("totals", lambda: fit().anew(self.past, rows.after(self.n_past)))
 
     @property
     def selection(self) -> Selection:
@@ -92,7 +102,7 @@ class Checkpoint:
         return ridges, totals.centering.curve(found)
 
 
-class Update(StreamFit):
+class Update(Redraw):
     """One batch, with the schema, settings and backend that are in force for it."""
 
     def run(self) -> Any:
@@ -100,16 +110,17 @@ class Update(StreamFit):
         unless they come with groups, which only a sample keeps."""
         self.reserve_memory()
         is_few = self.source.n_rows < min(_ENOUGH_ROWS, self.room) and not self.source.has_groups
-        stream = self.at_checkpoint(self.chunk() if is_few else self.flush(None, (), self.source))
+        stream = self.at_checkpoint(self.chunk() if is_few else self.anew(None, self.source))
         with closing(self.progress):
             self.progress.stage("Solving")
             memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
         return replace(stream, memo=memo)
 
-    def start(self) -> "Stream":
-        if self.source.n_rows < self.room:
-            return self.settle(self.chunk())
-        return self.at_checkpoint(self.flush(None, (), self.source))
+    def start(self, past: Totals | None = None, chunks: Chunks = ()) -> "Stream":
+        """Open the layer, for buffered rows and this batch."""
+        if sum(chunk.n_rows for chunk in chunks) + self.source.n_rows < self.room:
+            return self.settle(past, join(*chunks, self.chunk()))
+        return self.at_checkpoint(self.anew(past, *self.sources(past, chunks), self.source))
 
     @property
     def room(self) -> int:
@@ -128,23 +139,25 @@ class Update(StreamFit):
         copied = self.source.fold(partial(Chunk.copy_of, self.schema), join)
         return replace(copied, decay=self.settings.forgetting**copied.n_rows)
 
-    def flush(self, totals: Totals | None, chunks: Chunks, *sources: Source) -> Totals:
-        """The totals with buffered rows and then these sources added."""
-        if chunks:
-            rows, coding = join(*chunks), self.schema.coding
-            rows = replace(rows, y=rows.coding.recode(rows.y, coding), coding=coding)
-            sources = rows.after(totals.n_rows if totals else 0), *sources
+    def sources(self, before: Totals | None, chunks: Chunks) -> list[Source]:
+        """Buffered rows as a source, if there are any."""
         if self.source.n_rows < _ENOUGH_ROWS:
             self.progress = Progress()  # no bar for each small batch
-        return self.absorb(totals, *sources)
+        if not chunks:
+            return []
+        rows, coding = join(*chunks), self.schema.coding
+        rows = replace(rows, y=rows.coding.recode(rows.y, coding), coding=coding)
+        return [rows.after(before.n_rows if before else 0)]
 
-    def settle(self, rows: Chunk) -> "Stream":
-        """A checkpoint of all the rows so far, which fixes the layer if they can stand for more."""
-        is_enough = rows.n_rows >= _ENOUGH_ROWS and rows.is_steady()
-        return self.at_checkpoint(self.flush(None, (rows,)) if is_enough else rows)
+    def settle(self, past: Totals | None, rows: Chunk) -> "Stream":
+        """A checkpoint of the buffered rows, which fixes the layer if they can stand for more."""
+        is_forgotten = past is not None and rows.decay < _FORGOTTEN
+        if rows.n_rows >= _ENOUGH_ROWS and (is_forgotten or rows.is_steady()):
+            return self.at_checkpoint(self.anew(past, *self.sources(past, (rows,))))
+        return self.at_checkpoint(rows, past and past.recoded(self.schema.coding))
 
-    def at_checkpoint(self, content: Totals | Chunk) -> "Stream":
-        return self.leaving(Checkpoint(self.schema, self.settings, content), content, ())
+    def at_checkpoint(self, content: Totals | Chunk, past: Totals | None = None) -> "Stream":
+        return self.leaving(Checkpoint(self.schema, self.settings, content, past), content, ())
 
     def leaving(self, last: Checkpoint, held: Totals | Chunk, pending: Chunks) -> "Stream":
         """The stream after this batch, in the state that goes with what it holds."""
@@ -171,7 +184,9 @@ class Stream(ABC):
 
     @property
     def n_rows(self) -> int:
-        return self.held.n_rows + sum(chunk.n_rows for chunk in self.pending)
+        return (
+            self.checkpoint.n_past + self.held.n_rows + sum(chunk.n_rows for chunk in self.pending)
+        )
 
     @property
     def model(self) -> Model:
@@ -193,7 +208,7 @@ class Stream(ABC):
         if chunk and is_single and any(chunk.sizes > 1e6 * last.content.sizes):
             return True
         remembered = np.inf if forgetting == 1 else max(1 / (1 - forgetting), 2 * _ROWS_PER_UPDATE)
-        n_new = self.n_rows + update.source.n_rows - last.content.n_rows
+        n_new = self.n_rows + update.source.n_rows - last.n_past - last.content.n_rows
         return bool(n_new >= min(last.content.n_rows, remembered) / 2)
 
     def _with(self, chunk: Chunk) -> Chunks:
@@ -247,17 +262,17 @@ class Stream(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Buffering(Stream):
-    """The layer is still open, so every row is kept: in the checkpoint, or pending."""
+    """The layer is open, so every new row is kept: in the checkpoint, or pending."""
 
     held: Chunk
 
     def add(self, update: Update) -> Stream:
-        if self.n_rows + update.source.n_rows >= update.room:
-            chunks = self.held, *self.pending
-            return update.at_checkpoint(update.flush(None, chunks, update.source))
+        past = self.checkpoint.past
+        if self.n_rows - self.checkpoint.n_past + update.source.n_rows >= update.room:
+            return update.start(past, (self.held, *self.pending))
         pending = self._with(chunk := update.chunk())
         if self._is_due(update, chunk):
-            return update.settle(join(self.held, *pending))
+            return update.settle(past, join(self.held, *pending))
         return update.leaving(self.checkpoint, self.held, pending)
 
 
@@ -268,16 +283,20 @@ class Accumulating(Stream):
     held: Totals
 
     def add(self, update: Update) -> Stream:
-        pending: Chunks
-        totals, least = self.held, min(_ROWS_PER_UPDATE, update.room)
+        least = min(_ROWS_PER_UPDATE, update.room)
         if update.source.n_rows >= least:
-            is_due, pending = self._is_due(update), ()
-            totals = update.flush(totals, self.pending, update.source)
+            is_due, sources = (
+                self._is_due(update),
+                [*update.sources(self.held, self.pending), update.source],
+            )
         else:
             chunk = update.chunk()
             is_due, pending = self._is_due(update, chunk), self._with(chunk)
-            if is_due or sum(held.n_rows for held in pending) >= least:
-                totals, pending = update.flush(totals, pending), ()
-        if is_due:
-            return update.at_checkpoint(totals)
-        return update.leaving(self.checkpoint, totals, pending)
+            if not is_due and sum(held.n_rows for held in pending) < least:
+                return update.leaving(self.checkpoint, self.held, pending)
+            sources = update.sources(self.held, pending)
+        if (totals := update.extend(self.held, *sources)) is None:
+            return update.start(self.held, self.pending)
+        return (
+            update.at_checkpoint(totals) if is_due else update.leaving(self.checkpoint, totals, ())
+        )

@@ -1,7 +1,9 @@
 """The direct solver's statistics, which a stream adds its rows to. They live on the host."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from gpuelm.backend import CPU
 from gpuelm.data import Coding, Rows, Sample, Source, Survey
 from gpuelm.data.sample import class_boost, class_totals
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.gram import diagonal_of, gather_gram
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import gram_solver_bytes, stream_bytes
@@ -17,6 +20,7 @@ from gpuelm.planner.shape import Shape
 from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.sequence import Fit
+from gpuelm.training.streams.coverage import Coverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Totals:
     centering: Centering
     gram: np.ndarray
     survey: Survey
+    coverage: Coverage
 
     @property
     def n_rows(self) -> int:
@@ -60,6 +65,14 @@ def _boosted(rows: Rows, sample: Sample) -> Rows:
     return replace(rows, class_boost=class_boost(totals))
 
 
+class Surveyed(NamedTuple):
+    """The survey of all rows, that of the new ones, and the factor by which these fade the rest."""
+
+    whole: Survey
+    new: Survey
+    decay: float
+
+
 class StreamFit(Fit):
     """The steps of a fit, on totals."""
 
@@ -70,34 +83,60 @@ class StreamFit(Fit):
 
     def absorb(self, totals: Totals | None, *sources: Source) -> Totals:
         """New totals with these rows added. With none so far, the rows also shape the layer."""
-        totals, settings = totals and totals.recoded(self.schema.coding), self.settings
-        decays = [getattr(rows, "decay", settings.forgetting**rows.n_rows) for rows in sources]
-        surveyed = totals and totals.survey
-        on_host = Budget.of(settings.resources.memory_limit, CPU)
         with copy(self).running() as fit:
-            for fit.source, decay in zip(sources, decays, strict=True):
-                if surveyed and surveyed.sample.threshold and isinstance(fit.source, Rows):
-                    fit.source = _boosted(fit.source, surveyed.sample)
-                fit.survey_rows(size := sample_rows(fit.source.row_bytes, on_host, lasting=True))
-                added = fit.survey.on(CPU)
-                surveyed = surveyed.decayed(decay).merge(added, size) if surveyed else added
-                fit.survey = surveyed
-            if totals is None:
-                fit.reserve_layer()
-                dtype = "float64" if settings.dtype == "auto" else settings.dtype
-                layer, centering, gram = fit.draw_layer(fit.fit_features(), dtype), None, None
-            else:
-                layer, centering, gram = totals.layer, totals.centering, totals.gram
-            fit.budget = self.budget.less(stream_bytes(layer.n_columns))
-            for fit.source, decay in zip(sources, decays, strict=True):
-                design = fit.design(layer, centering)
-                centering = design.centering
-                gathered = fit.backend.to_host(design.total(gather_gram))
-                if gram is not None:
-                    gathered += gram if decay == 1 else decay * gram
-                gram = gathered
-            diagonal_of(CPU, gathered)  # refuses an overflow
-        return Totals(layer, design.centering, gathered, fit.survey)
+            totals = totals and totals.recoded(self.schema.coding)
+            fit.survey = whole = fit.survey_sources(totals, sources).whole
+            totals = totals or fit.empty_totals(None, whole.columns.count)
+            return fit.add_rows(replace(totals, survey=whole), sources)
+
+    def extend(self, totals: Totals, *sources: Source) -> Totals | None:
+        """As ``absorb``, or None if the rows lie outside what the nodes were drawn for."""
+        with copy(self).running() as fit:
+            whole, new, _ = fit.survey_sources(
+                totals := totals.recoded(self.schema.coding), sources
+            )
+            coverage, has_left = totals.coverage.after(new, whole.columns.count)
+            if has_left and totals.layer.init != "given":
+                return None
+            return fit.add_rows(replace(totals, survey=whole, coverage=coverage), sources)
+
+    def _decay(self, rows: Source) -> float:
+        return getattr(rows, "decay", self.settings.forgetting**rows.n_rows)
+
+    def survey_sources(self, totals: Totals | None, sources: Sequence[Source]) -> Surveyed:
+        on_host = Budget.of(self.settings.resources.memory_limit, CPU)
+        whole, new, decay = totals and totals.survey, None, 1.0
+        for self.source in sources:
+            if whole and whole.sample.threshold and isinstance(self.source, Rows):
+                self.source = _boosted(self.source, whole.sample)
+            self.survey_rows(size := sample_rows(self.source.row_bytes, on_host, lasting=True))
+            added, factor = self.survey.on(CPU), self._decay(self.source)
+            whole, new = (
+                s.decayed(factor).merge(added, size) if s else added for s in (whole, new)
+            )
+            decay *= factor
+        assert whole and new
+        return Surveyed(whole, new, decay)
+
+    def empty_totals(self, scaler: Scaler | None, n_rows: int) -> Totals:
+        """Draw a layer for the surveyed rows, which stand for `n_rows`."""
+        budget, dtype = self.budget, self.settings.dtype.replace("auto", "float64")
+        self.reserve_layer()
+        layer = self.draw_layer(self.fit_features(scaler), dtype)
+        self.budget, coverage = budget, Coverage.of(self.survey, layer.scaler, n_rows)
+        return Totals(layer, self.centering(layer), np.zeros(()), self.survey, coverage)
+
+    def add_rows(self, totals: Totals, sources: Sequence[Source]) -> Totals:
+        """Add rows to the Gram matrix. The survey already has them."""
+        self.survey, gram = totals.survey, totals.gram
+        for self.source in sources:
+            design, decay = self.design(totals.layer, totals.centering), self._decay(self.source)
+            design.budget = self.budget.less(stream_bytes(totals.layer.n_columns))
+            gathered = self.backend.to_host(design.total(gather_gram))
+            gathered += gram if decay == 1 else decay * gram
+            gram = gathered
+        diagonal_of(CPU, gram)  # refuses an overflow
+        return replace(totals, gram=gram)
 
     def problem(self, totals: Totals) -> Design:
         """What is left of the totals' problem: its shape, and a sample to validate on."""
