@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 
+import numpy as np
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.model_selection import train_test_split
 
@@ -13,19 +14,27 @@ from gpuelm.backend.errors import CudaUnavailableError
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 
 
+def _patients() -> tuple[np.ndarray, np.ndarray]:
+    """The diabetes data as a raw table: sex is text, and we blank every seventh blood pressure."""
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    table = X.astype(object)
+    table[:, 1], table[::7, 3] = np.where(X[:, 1] == 1, "sex A", "sex B"), None
+    return table, y
+
+
 def run_demo(device: str) -> int:
     jobs = (
-        ("digits", load_digits, ELMClassifier, "accuracy"),
-        ("diabetes", load_diabetes, ELMRegressor, "R2"),
+        ("diabetes, with text and gaps", _patients(), ELMRegressor, "R2"),
+        ("digits", load_digits(return_X_y=True), ELMClassifier, "accuracy"),
     )
     with warnings.catch_warnings(record=True) as caught:
-        for name, load, estimator, metric in jobs:
-            X, X_test, y, y_test = train_test_split(*load(return_X_y=True), random_state=0)
+        for name, rows, estimator, metric in jobs:
+            X, X_test, y, y_test = train_test_split(*rows, random_state=0)
             start = time.perf_counter()
             model = estimator(device=device, random_state=0).fit(X, y)
             seconds = time.perf_counter() - start
             print(
-                f"{name}: {estimator.__name__} on {len(X)} rows x {X.shape[1]} inputs, "
+                f"{name}: {estimator.__name__} on {len(X)} rows x {X.shape[1]} columns, "
                 f"device {model.device_}, fit time {seconds:.2f} s, "
                 f"test {metric} {model.score(X_test, y_test):.3f}"
             )

@@ -33,15 +33,18 @@ def to_onnx(model: Any) -> Any:
     """Return a fitted estimator as an ``onnx.ModelProto``, for ``onnx.save`` or a runtime.
 
     The input ``X`` is float64, (N, n_features), whatever the model's ``dtype_``: it is scaled
-    before any downcast, so a column such as Unix time keeps its digits. The nodes then compute in
-    ``dtype_``. The outputs are those of the methods, and all but labels are float64:
+    before any downcast, so a column such as Unix time keeps its digits. A table with text, dates or
+    gaps has an input (N,) for each column instead: strings with "" for a gap, or float64 with NaN,
+    and times in seconds since 1970.
+
+    The outputs are those of the methods, and all but labels are float64:
 
     - a regressor: ``prediction``;
     - a classifier: ``label``, ``probabilities`` and ``logits``;
     - ``HiddenLayer``: ``hidden``.
 
-    A row that holds NaN or infinity gives NaN, and an arbitrary label. Labels that are neither
-    numbers nor text become text. It needs the ``onnx`` extra.
+    Infinity gives NaN and an arbitrary label, as does NaN in a model of complete numbers. Labels
+    that are neither numbers nor text become text. It needs the ``onnx`` extra.
     """
     if not isinstance(model, LayerEstimator):
         raise TypeError(f"to_onnx takes a gpuelm estimator, not {type(model).__name__}.")

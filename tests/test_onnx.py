@@ -171,7 +171,7 @@ def test_what_cannot_be_exported_is_refused(monkeypatch):
         gpuelm.to_onnx(ELMRegressor())
     with pytest.raises(TypeError, match="not Pipeline"):
         gpuelm.to_onnx(make_pipeline(model))
-    monkeypatch.setattr("gpuelm.files.onnx._MOST_BYTES", 100)
+    monkeypatch.setattr("gpuelm.files.onnx.graph._MOST_BYTES", 100)
     with pytest.raises(ValueError, match="limit of 2 GB"):
         gpuelm.to_onnx(model)
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -1,12 +1,21 @@
 """From the arguments of ``fit`` to a row source with its classes and weights."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuelm._checks import check_number
-from gpuelm.data.inputs import check_rows, feature_names, group_numbers, is_dask
+from gpuelm.data.column_types import (
+    Types,
+)
+from gpuelm.data.inputs import (
+    check_rows,
+    feature_names,
+    group_numbers,
+    is_dask,
+)
 from gpuelm.data.sample import class_boost
 from gpuelm.data.source import Source
 from gpuelm.data.tally import Tally, tally_rows
@@ -16,11 +25,23 @@ from gpuelm.planner.rows import SAMPLE_ROWS, read_bytes
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """What a model's X and y look like."""
+    """What a model's X and y look like. Without `types`, X must be complete numbers."""
 
     n_features: int
     names: np.ndarray | None
     coding: Coding
+    types: Types | None = None
+
+    @property
+    def kinds(self) -> dict[int, str]:
+        return {j: column.kind for j, column in (self.types or {}).items()}
+
+    def keeping_levels(self, codes_of: Callable[[int], Iterable[float]]) -> "Schema":
+        """Without the levels whose codes are no longer in use."""
+        if not self.types:
+            return self
+        types = {j: c.keeping(codes_of(j)) if c.levels else c for j, c in self.types.items()}
+        return replace(self, types=types)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +82,13 @@ class Dataset:
 
 
 def read_dataset(
-    X: Any, y: Any, weight: Any, classify: bool, memory_limit: int | None, groups: Any = None
+    X: Any,
+    y: Any,
+    weight: Any,
+    classify: bool,
+    types: Types | None,
+    memory_limit: int | None,
+    groups: Any = None,
 ) -> Dataset:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -69,18 +96,21 @@ def read_dataset(
     if is_dask(X):
         from gpuelm.data.distributed import DaskRows, example_row
 
-        names, source = feature_names(example_row(X)), DaskRows.of(X, y, weight, classify, groups)
+        names, source = (
+            feature_names(example_row(X)),
+            DaskRows.of(X, y, weight, classify, groups, types),
+        )
     else:
         if is_dask(y) or is_dask(weight):
             raise ValueError("y or sample_weight is a Dask collection, but X is not. Compute it.")
-        names, rows = feature_names(X), check_rows(X, y, weight, classify)
+        names, rows = feature_names(X), check_rows(X, y, weight, classify, types)
         groups = None if groups is None else group_numbers(groups, rows.n_rows)
         source = replace(rows, read_bytes=read_bytes(memory_limit), groups=groups)
     tally, coding = source.fold(tally_rows, Tally.merge), source.coding
     if classify:
         classes = tally.labels if coding.kind == "classes" else np.arange(coding.n_outputs)
         coding = replace(coding, classes=classes)
-    return Dataset(source, Schema(source.n_features, names, coding), tally)
+    return Dataset(source, Schema(source.n_features, names, coding, types), tally)
 
 
 def _class_weights(class_weight: Any, tally: Tally, coding: Coding) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, ClassVar, TypeVar
 
 import dask
@@ -12,6 +12,8 @@ import dask.array
 import numpy as np
 
 from gpuelm.backend import CPU, Backend, to_numpy
+from gpuelm.data.column_types import Types, judged_rows
+from gpuelm.data.frames import Frame, has_plain_numbers
 from gpuelm.data.inputs import check_rows, group_numbers, host_array, is_dask
 from gpuelm.data.partitions import Pieces, is_frame, n_columns
 from gpuelm.data.source import Rows
@@ -35,9 +37,31 @@ def example_row(X: Any) -> Any:
     return np.zeros((1, n_columns(X)), np.float32 if X.dtype == np.float32 else np.float64)
 
 
-def _shared(function: Callable[..., Any]) -> Any:
-    """A function as one task of the graph, so that what it holds goes to each worker only once."""
-    return dask.delayed([function], traverse=False)[0]
+def _rows_at(piece: Any, rows: np.ndarray) -> Any:
+    return piece.iloc[rows] if hasattr(piece, "iloc") else np.asarray(host_array(piece))[rows]
+
+
+def judged_frame(X: Any) -> tuple[Frame | None, int]:
+    """A collection's ``judged_rows``, unless it is plain numbers, and how many rows it has."""
+    example_row(X)  # checks its shape
+    if has_plain_numbers(X) if is_frame(X) else X.dtype.kind in "biuf":
+        return None, 0
+    pieces = Pieces(X)
+    rows = judged_rows(int((edges := np.cumsum([0, *pieces.counts()]))[-1]))
+    own = (rows[(start <= rows) & (rows < stop)] - start for start, stop in pairwise(edges))
+    parts = dask.compute(*map(dask.delayed(_rows_at), pieces.pieces, own))
+    if not is_frame(X):
+        return Frame(np.concatenate(parts)), int(edges[-1])
+    import pandas as pd
+
+    # Partitions may each list other levels, and would then be joined as objects.
+    categorical = {name: "category" for name, dtype in X.dtypes.items() if dtype.name == "category"}
+    return Frame(pd.concat(parts).astype(categorical)), int(edges[-1])
+
+
+def _shared(value: Any) -> Any:
+    """A value as one task of the graph, so that it goes to each worker only once."""
+    return dask.delayed([value], traverse=False)[0]
 
 
 def _groups_beside(rows: Pieces, groups: Any, counts: tuple[int, ...]) -> list[Any]:
@@ -59,12 +83,13 @@ def _run(
     y: Any,
     weight: Any,
     groups: Any,
+    types: Types | None,
     classify: bool,
     fields: dict[str, Any],
 ) -> T:
     if y.shape[1:] == (1,) and classify:
         y = np.asarray(to_numpy(y))[:, 0]
-    rows = replace(check_rows(X, y, weight, classify), groups=groups)
+    rows = replace(check_rows(X, y, weight, classify, types), groups=groups)
     return task(rows.configured(**fields) if fields else rows)
 
 
@@ -80,9 +105,12 @@ class DaskRows:
     n_features: int
     coding: Coding
     fields: dict[str, Any]
+    types: Types | None
 
     @classmethod
-    def of(cls, X: Any, y: Any, weight: Any, classify: bool, groups: Any) -> "DaskRows":
+    def of(
+        cls, X: Any, y: Any, weight: Any, classify: bool, groups: Any, types: Types | None
+    ) -> "DaskRows":
         n_features, pieces = example_row(X).shape[1], Pieces(X)
         if not sum(counts := pieces.counts()):
             raise ValueError("X has no rows, but at least 1 is needed.")
@@ -97,7 +125,7 @@ class DaskRows:
         partitions = zip(
             pieces.pieces, *beside, _groups_beside(pieces, groups, counts), strict=True
         )
-        rows = cls(list(partitions), counts, n_features, coding, {})
+        rows = cls(list(partitions), counts, n_features, coding, {}, types)
         return rows._keeping(counts)
 
     @property
@@ -118,14 +146,14 @@ class DaskRows:
 
     def _tasks(self, task: Callable[[Rows], Any]) -> list[Any]:
         classify, shared = self.coding.kind != "regression", _shared(task)
-        tasks, before = [], 0
+        tasks, before, types = [], 0, _shared(self.types)
         for partition, count in zip(self.partitions, self.counts, strict=True):
             fields = dict(self.fields)
             if fields:
                 fields["n_before"] += before
                 fields["n_after"] = self.n_rows - before - count
             run = dask.delayed(partial(_run, classify=classify, fields=fields))
-            tasks.append(run(shared, *partition))
+            tasks.append(run(shared, *partition, types))
             before += count
         return tasks
 
@@ -149,9 +177,9 @@ def _call(method: Callable[[Any], Any], example: np.ndarray, X: Any) -> Any:
     return np.asarray(to_numpy(method(X)), example.dtype) if X.shape[0] else example[:0]
 
 
-def map_method(method: Callable[[Any], Any], X: Any) -> Any:
-    """A Dask array of the method's results, with a block for each of X's partitions."""
-    example, pieces, blocks = method(example_row(X)), Pieces(X), []
+def map_method(method: Callable[[Any], Any], X: Any, example: np.ndarray) -> Any:
+    """A Dask array of the method's results, like `example`, for each of X's partitions."""
+    pieces, blocks = Pieces(X), []
     call = _shared(partial(_call, method, example))
     for piece, count in zip(pieces.pieces, pieces.known, strict=True):
         result, shape = dask.delayed(operator.call)(call, piece), (count, *example.shape[1:])

@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from gpuelm.backend import CPU, Backend, is_foreign, locate, to_numpy
 from gpuelm.backend.devices import HOST, REAL, Home, unmasked
+from gpuelm.data.column_types import KINDS, NUMBER, Types, encode_frame, refuse_change
+from gpuelm.data.frames import Frame, frame_of
 from gpuelm.data.source import Rows
 from gpuelm.data.stored import is_on_disk, stored
 from gpuelm.data.tally import is_missing_label
@@ -41,26 +43,13 @@ def feature_names(X: Any) -> np.ndarray | None:
     return getattr(holder, "feature_names_in_", None)
 
 
-def _refuse_text(X: Any) -> None:
-    """Name the first column that holds text or dates. Text is never read as a number."""
-    if hasattr(X, "iloc") and hasattr(X, "columns"):
-        suspects = [i for i, dtype in enumerate(X.dtypes) if dtype.kind not in "biuf"]
-        columns = ((X.columns[i], np.asarray(X.iloc[:, i])) for i in suspects)
-    elif isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OSUTMm":
-        columns = enumerate(X.T)  # type: ignore[assignment]
-    else:
-        return
-    for name, values in columns:
-        if values.dtype.kind in "Mm" or any(hasattr(value, "isoformat") for value in values[:1]):
-            raise ValueError(
-                f"Column {name!r} of X holds dates or times. Turn it into numbers, such as seconds."
-            )
-        text = next((value for value in values.tolist() if isinstance(value, str | bytes)), None)
-        if text is not None:
-            raise ValueError(
-                f"Column {name!r} of X holds text, such as {text!r}. Encode it as numbers, for "
-                "example with sklearn.preprocessing.OneHotEncoder, or drop it."
-            )
+def _refuse_text(frame: Frame) -> None:
+    """Models of format 1 read the dates of polars and Arrow as numbers, so those pass."""
+    for j, name in enumerate(frame.names):
+        if (kind := frame.cells(j).kind) == "text" or (
+            kind not in ("number", "empty") and frame.is_numpy
+        ):
+            refuse_change(name, NUMBER, KINDS[kind])
 
 
 def _check_shape(X: Any, real: bool) -> None:
@@ -75,7 +64,35 @@ def _check_shape(X: Any, real: bool) -> None:
         raise ValueError(f"X must hold real numbers, but its dtype is {X.dtype}.")
 
 
-def check_table(X: Any) -> Table:
+def as_array(X: Any) -> Any:
+    """A list or a masked array as a plain array, and anything else as it is."""
+    return _from_list(X) if isinstance(X, list | tuple) else unmasked(X)
+
+
+def as_table(X: Any) -> Any:
+    """X as a ``Frame`` if its columns have types of their own, and otherwise as an array."""
+    if type(X) is np.ndarray and X.dtype.kind in "biuf":
+        return X
+    if isinstance(X := as_array(X), np.ndarray) and X.dtype.kind in "OSUTMm":
+        _check_shape(X, True)
+    return frame_of(X) or X
+
+
+def check_table(X: Any, types: Types | None = None) -> Table:
+    """Without `types`, X is read as a model of complete numbers reads it."""
+    if not isinstance(table := as_table(X), Frame):
+        if all(column.kind in ("category", "empty") for column in (types or {}).values()):
+            return _check_array(table)
+        # Its numbers may yet be gaps, or stand in columns that are left out.
+        table = Frame(table if hasattr(table, "columns") else dense_array(_check_array(table).X))
+    if types is None:
+        _refuse_text(table)
+        return _check_array(encode_frame(table, {}) if table.is_numpy else X)
+    _check_shape(table, True)
+    return Table(encode_frame(table, types))
+
+
+def _check_array(X: Any) -> Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return Table(X)
     if is_on_disk(X):
@@ -85,8 +102,6 @@ def check_table(X: Any) -> Table:
         X, home = locate(X)
         _check_shape(X, home.backend.xp.isdtype(X.dtype, REAL))
         return Table(X, home)
-    X = _from_list(X) if isinstance(X, list | tuple) else unmasked(X)
-    _refuse_text(X)
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X)
@@ -96,6 +111,10 @@ def check_table(X: Any) -> Table:
     elif X.dtype == object:
         X = X.astype(np.float64)
     return Table(X)
+
+
+def dense_array(values: Any) -> np.ndarray:
+    return np.asarray(host_array(values))
 
 
 def _from_list(values: Any) -> np.ndarray:
@@ -167,12 +186,12 @@ def _beside(values: Any, home: Backend) -> tuple[Any, bool]:
     return values, own.backend is home and own.backend.xp.isdtype(values.dtype, REAL)
 
 
-def check_rows(X: Any, y: Any, weight: Any, classify: bool) -> Rows:
+def check_rows(X: Any, y: Any, weight: Any, classify: bool, types: Types | None) -> Rows:
     """Check the shapes and types of training data. The classes are not known yet.
 
     y and the weights end up together: on the device of X if y was there, or else on the host.
     """
-    table = check_table(X)
+    table = check_table(X, types)
     n_rows, home = table.X.shape[0], table.home.backend
     y, stays = _beside(y, home)
     if not stays or (classify and y.shape[1:] == (1,)):

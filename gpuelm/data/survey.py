@@ -16,25 +16,29 @@ from gpuelm.planner.rows import survey_rows
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Unweighted statistics of each input column."""
+    """Unweighted statistics of each input column's entries, which are 0 if all are `missing`."""
 
     count: int
     minimum: np.ndarray
     maximum: np.ndarray
     mean: np.ndarray
     std: np.ndarray
+    missing: np.ndarray
 
     @property
     def size(self) -> np.ndarray:
         return np.maximum(np.abs(self.minimum), np.abs(self.maximum))
 
     def merge(self, other: "Columns") -> "Columns":
-        count = self.count + other.count
-        share, gap = other.count / count, other.mean - self.mean
+        mine, theirs = self.count - self.missing, other.count - other.missing
+        share, gap = theirs / np.maximum(mine + theirs, 1), other.mean - self.mean
         within = np.hypot(self.std * np.sqrt(1 - share), other.std * np.sqrt(share))
         std = np.hypot(within, gap * np.sqrt(share * (1 - share)))
-        low, high = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
-        return Columns(count, low, high, self.mean + share * gap, std)
+        ends = np.array([self.minimum, self.maximum]), np.array([other.minimum, other.maximum])
+        first, second = np.where(mine, *ends), np.where(theirs, *ends[::-1])
+        low, high = np.minimum(first[0], second[0]), np.maximum(first[1], second[1])
+        count, missing = self.count + other.count, self.missing + other.missing
+        return Columns(count, low, high, self.mean + share * gap, std, missing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,32 +63,37 @@ class Survey:
         return replace(self, sample=self.sample.on(backend))
 
 
-def check_finite(X: Array, home: Backend, names: np.ndarray | None) -> None:
-    """Refuse rows that hold a NaN or an infinity, and name the column."""
+def check_finite(
+    X: Array, home: Backend, names: np.ndarray | None, takes_gaps: bool = False
+) -> list[int]:
+    """Refuse an infinity, or unless it `takes_gaps` a NaN. Return the columns that have gaps."""
     if scipy.sparse.issparse(X):
-        bad = ~np.isfinite(X.data)
-        columns, values = X.indices[bad], X.data[bad]
+        gaps, infinite = (np.unique(X.indices[test(X.data)]) for test in (np.isnan, np.isinf))
     elif (home is CPU and np.isfinite(X).all()) or bool(home.xp.all(home.xp.isfinite(X))):
-        return
+        return []
     else:
-        X = home.to_host(X)
-        rows, columns = np.nonzero(~np.isfinite(X))
-        values = X[rows, columns]
-    if len(columns):
-        column = int(columns[0]) if names is None else names[columns[0]]
-        raise ValueError(
-            f"X contains {'NaN' if np.isnan(values[0]) else 'infinity'} in column {column!r}. "
-            "Drop those rows or fill the values in, for example with sklearn.impute.SimpleImputer."
+        found = home.fetch(
+            *(home.xp.any(test(X), axis=0) for test in (home.xp.isnan, home.xp.isinf))
         )
+        gaps, infinite = map(np.flatnonzero, found)
+    if len(bad := infinite if len(infinite) or takes_gaps else gaps):
+        fault, name = "infinity" if len(infinite) else "NaN", int(bad[0])
+        cure = "fill the values in, for example with sklearn.impute.SimpleImputer"
+        raise ValueError(
+            f"X contains {fault} in column {name if names is None else names[name]!r}. Drop those "
+            f"rows or {'replace it by NaN, which marks a gap' if takes_gaps else cure}."
+        )
+    return gaps.tolist()
 
 
-def _measure_dense(X: Array, home: Backend, names: np.ndarray | None) -> Columns:
+def _measure_dense(X: Array, home: Backend) -> np.ndarray:
+    """Each column's minimum, maximum, mean and standard deviation, or NaN if it has gaps."""
     xp, axis = home.xp, 0
     values = home.cast(X, "float64")
     if X.shape[1] < 32 or home is not CPU:  # reducing down few or strided columns is slow
         values, axis = home.contiguous(values.T), 1
     low, high = xp.min(values, axis=axis, keepdims=True), xp.max(values, axis=axis, keepdims=True)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         # Work on [0, 1], where squares neither overflow nor underflow.
         span = xp.where(high > low, high - low, xp.ones_like(low))
         unit = values - low
@@ -94,15 +103,37 @@ def _measure_dense(X: Array, home: Backend, names: np.ndarray | None) -> Columns
         unit *= unit
         std = xp.sqrt(xp.mean(unit, axis=axis, keepdims=True))
         packed = xp.stack([low, high, low + mean * span, std * span])
-    measured = home.to_host(packed).reshape(4, -1)
-    if not np.isfinite(measured).all():
-        check_finite(X, home, names)
-        raise ValueError("X has a column whose range overflows float64. Divide it by a constant.")
-    return Columns(X.shape[0], *measured)
+    return home.to_host(packed).reshape(4, -1)
 
 
-def _measure_sparse(X: Array, home: Backend, names: np.ndarray | None) -> Columns:
-    check_finite(X, home, names)
+def _measure_gaps(X: Array, home: Backend) -> tuple[np.ndarray, np.ndarray]:
+    """The same of the entries that are there, and how many are not."""
+    xp, values = home.xp, home.cast(X, "float64")
+    is_gap = xp.isnan(values)
+    low, missing = (
+        xp.min(xp.where(is_gap, np.inf, values), axis=0),
+        xp.count_nonzero(is_gap, axis=0),
+    )
+    # Gaps take the minimum, which adds nothing to the first two moments about it.
+    low, high, mean, std = _measure_dense(
+        xp.where(is_gap, xp.where(xp.isinf(low), 0.0, low), values), home
+    )
+    missing = home.to_host(missing).astype(np.int64)
+    span, factor = (
+        np.where(high > low, high - low, 1),
+        X.shape[0] / np.maximum(X.shape[0] - missing, 1),
+    )
+    with np.errstate(invalid="ignore"):
+        first, second = (
+            factor * (mean - low) / span,
+            factor * (np.hypot(std, mean - low) / span) ** 2,
+        )
+        return np.array(
+            [low, high, low + first * span, np.sqrt((second - first**2).clip(0)) * span]
+        ), missing
+
+
+def _measure_sparse(X: Array) -> np.ndarray:
     (n_rows, n_features), X = X.shape, X.astype(np.float64)
     low, high = (extreme(axis=0).toarray().ravel() for extreme in (X.min, X.max))
     span = np.where(high > low, high - low, 1.0)
@@ -110,14 +141,25 @@ def _measure_sparse(X: Array, home: Backend, names: np.ndarray | None) -> Column
     stored = np.bincount(X.indices, ((X.data - mean[X.indices]) / span[X.indices]) ** 2, n_features)
     zeros = n_rows - np.bincount(X.indices, minlength=n_features)
     std = np.hypot(np.sqrt(stored) * span, np.sqrt(zeros) * mean) / np.sqrt(n_rows)
-    return Columns(n_rows, low, high, mean, std)
+    return np.array([low, high, mean, std])
 
 
-def measure(X: Array, home: Backend, names: np.ndarray | None = None) -> Columns:
-    return (_measure_sparse if scipy.sparse.issparse(X) else _measure_dense)(X, home, names)
+def measure(
+    X: Array, home: Backend, names: np.ndarray | None = None, takes_gaps: bool = True
+) -> Columns:
+    is_sparse, missing = scipy.sparse.issparse(X), np.zeros(X.shape[1], np.int64)
+    with np.errstate(invalid="ignore"):
+        measured = _measure_sparse(X) if is_sparse else _measure_dense(X, home)
+    if not np.isfinite(measured).all() and check_finite(X, home, names, takes_gaps):
+        measured, missing = _measure_gaps(X.toarray() if is_sparse else X, home)
+    if not np.isfinite(measured).all():
+        raise ValueError("X has a column whose range overflows float64. Divide it by a constant.")
+    return Columns(X.shape[0], measured[0], measured[1], measured[2], measured[3], missing)
 
 
-def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -> Survey:
+def _survey_rows(
+    rows: Rows, seed: int, size: int, names: Any, takes_gaps: bool, is_local: bool
+) -> Survey:
     home, xp, is_sparse = rows.home, rows.home.xp, scipy.sparse.issparse(rows.X)
     step = survey_rows(home, rows.row_bytes, rows.read_bytes)
     step = max(step, 4096) if is_sparse else step  # each batch costs a pass over the columns
@@ -129,7 +171,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -
     def task(start: int, stop: int) -> tuple[Columns, float]:
         columns, target_size = None, float(rows.y is not None and not is_quantity)
         for batch in rows.batches(start, stop, step):
-            new = measure(batch.X, home, names)
+            new = measure(batch.X, home, names, takes_gaps)
             columns = new if columns is None else columns.merge(new)
             if is_quantity:
                 target_size = max(target_size, float(xp.max(xp.abs(home.cast(batch.y, "float64")))))
@@ -156,7 +198,16 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Any, is_local: bool) -
     return Survey(reduce(Columns.merge, columns), max(target_sizes), sample)
 
 
-def survey(source: Source, seed: int, size: int, names: np.ndarray | None = None) -> Survey:
-    """Check that X is finite, measure its columns, and sample at most `size` rows."""
-    task = partial(_survey_rows, seed=seed, size=size, names=names, is_local=source.local)
+def survey(
+    source: Source, seed: int, size: int, names: np.ndarray | None = None, takes_gaps: bool = False
+) -> Survey:
+    """Check X's values, measure its columns, and sample at most `size` rows."""
+    task = partial(
+        _survey_rows,
+        seed=seed,
+        size=size,
+        names=names,
+        takes_gaps=takes_gaps,
+        is_local=source.local,
+    )
     return source.fold(task, partial(Survey.merge, size=size))

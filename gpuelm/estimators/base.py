@@ -1,7 +1,8 @@
 """What every estimator shares: its one state attribute, and mapping new rows through a layer."""
 
 import copy
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
 from os import PathLike
@@ -13,8 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from gpuelm.backend import Array, choose_backend
-from gpuelm.data import Rows, Table, check_table, is_dask
+from gpuelm.data import Rows, Table, Types, check_table, is_dask
+from gpuelm.data.inputs import as_array
+from gpuelm.data.settling import column_types, n_columns_of, require_numbers
 from gpuelm.files.storage import save
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.rows import read_bytes
@@ -46,6 +50,7 @@ class LayerEstimator(BaseEstimator):
     _tried_device: str | None = None
 
     n_features_in_: int = fitted("schema.n_features")
+    scaling_: str | None = fitted("model.layer.scaler.kind")
     init_: str = fitted("model.layer.init")
     gain_: float = fitted("model.layer.gain")
     direct_links_: bool = fitted("model.layer.direct_links")
@@ -64,6 +69,7 @@ class LayerEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = not isinstance(getattr(self, "init", None), Mapping)
         return tags
 
     def _fitted(self) -> Any:
@@ -95,41 +101,69 @@ class LayerEstimator(BaseEstimator):
         """
         save(self, path, training_state)
 
-    def _check_columns(self, X: Any) -> Table:
+    def _column_types(self, X: Any, *, is_batch: bool = False) -> Types | None:
+        """The types for a new model. The user's own nodes take complete numbers alone."""
+        if isinstance(getattr(self, "init", None), Mapping):
+            require_numbers(X, self.categorical_features)
+            return None
+        return column_types(X, self.categorical_features, is_batch=is_batch)
+
+    def _check_columns(self, X: Any) -> None:
         """Check that X has the columns of the training data, by name and by number."""
         schema = self._fitted().schema
+        if not isinstance(X, np.ndarray) and is_dask(X):
+            from gpuelm.data.distributed import example_row
+
+            X = example_row(X)
         if hasattr(X, "columns") or schema.names is not None:
             validate_data(self, X, reset=False, skip_check_array=True)
-        table = check_table(X)
-        if table.X.shape[1] != schema.n_features:
+        if (n_features := n_columns_of(X)) != schema.n_features:
             raise ValueError(
-                f"X has {table.X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
                 f"{schema.n_features} features as input."
             )
-        return table
 
     def _answer(self, X: Any, question: Callable[..., Array]) -> Any:
         """Apply a function of ``training.answers`` to X's rows. Return the kind of array X is."""
         state = self._fitted()  # read once, as another thread's partial_fit may swap it
-        if not isinstance(X, np.ndarray) and is_dask(X):
-            from gpuelm.data.distributed import map_method
+        X = as_array(X)
+        self._check_columns(X)
+        if isinstance(X, np.ndarray) or not is_dask(X):
+            return self._answer_for(check_table(X, state.schema.types), state, question)
+        from gpuelm.data.distributed import example_row, map_method
 
-            light = copy.copy(self)  # a stream's statistics stay behind
-            if not isinstance(state, FittedLayer):
-                light._state = Fitted(state.schema, state.model, state.uncertainty)
-            return map_method(partial(light._answer, question=question), X)
-        table, resources, model = self._check_columns(X), read_resources(self), state.model
+        light = copy.copy(self)  # a stream's statistics stay behind
+        if not isinstance(state, FittedLayer):
+            light._state = Fitted(state.schema, state.model, state.uncertainty)
+        example = self._answer_for(Table(np.asarray(example_row(X))), state, question)
+        return map_method(partial(light._answer, question=question), X, example)
+
+    def _answer_for(self, table: Table, state: Any, question: Callable[..., Array]) -> Any:
+        resources, model, schema = read_resources(self), state.model, state.schema
         rows = Rows(table.X, home=table.home.backend, read_bytes=read_bytes(resources.memory_limit))
-        flops = rows.n_rows * mapping_flops(rows.home, rows.n_features, model.layer.n_nodes)
+        flops = rows.n_rows * mapping_flops(rows.home, model.layer.n_inputs, model.layer.n_nodes)
         warn = model.device != "cpu" or resources.device != self._tried_device
         backend = choose_backend(resources.device, rows.home, flops, warn=warn)
-        coding, compute = state.schema.coding, partial(question, state, backend, table.output_dtype)
+        coding, compute = schema.coding, partial(question, state, backend, table.output_dtype)
         n_outputs = model.layer.n_columns // 2 if question is features else coding.n_outputs
+        gaps: set[int] | None = None if schema.types is None else set()
         with backend.active():
-            job = compute, n_outputs, state.schema.names, resources.memory_limit
+            job = compute, n_outputs, schema.names, resources.memory_limit, gaps
             result, holder = map_rows(rows, model.layer, backend, *job)
+            if gaps:
+                _warn_of_gaps(gaps, model.layer, schema.names)
             if question is decisions and coding.kind == "classes":
                 if coding.labels.dtype.kind not in "biuf":  # only numbers can stay on a device
                     return coding.labels[holder.to_host(result)]
                 result = holder.take(holder.upload(coding.labels), result)
         return table.home.deliver(result, holder)
+
+
+def _warn_of_gaps(gaps: set[int], layer: Layer, names: np.ndarray | None) -> None:
+    new = [j for j in sorted(gaps) if layer.coder is None or layer.coder.complete[j]]
+    if columns := new if names is None else names[new].tolist():
+        warnings.warn(
+            f"X has missing values in column {', '.join(map(repr, columns)):.200}, which had none "
+            "at fit. They count as the column's centre, or as a rare level.",
+            stacklevel=5,
+        )

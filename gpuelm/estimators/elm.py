@@ -29,8 +29,9 @@ class _ELM(Predictor):
         Rows with the same label in `groups` are left out together whenever an error is estimated.
         """
         settings = read_settings(self).seeded(draw_seed(self.random_state))
-        limit = settings.resources.memory_limit
-        dataset = read_dataset(X, y, sample_weight, isinstance(self, Classifier), limit, groups)
+        types = self._column_types(X, is_batch=settings.resumable)
+        job = isinstance(self, Classifier), types, settings.resources.memory_limit, groups
+        dataset = read_dataset(X, y, sample_weight, *job)
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
         sequence = Update if settings.resumable else Fit
         return self._keep(sequence(source, dataset.schema, settings).run())
@@ -49,7 +50,11 @@ class ELMRegressor(Regressor, _ELM):
         ``centers`` (L, n_features) and ``widths``, acting on the scaled inputs.
     gain : "auto" or float
         How steep the nodes are. It divides RBF widths.
-    scaling : {"robust", "standard", "minmax", None}
+    scaling : {"auto", "robust", "shared", "standard", "minmax", None}
+        "shared" divides all columns by one number, for pixels, embeddings and term weights. "auto"
+        chooses between it and "robust".
+    categorical_features : "from_dtype", None, or a list of positions, names or booleans
+        Further columns to take as categories, besides text and those of a categorical dtype.
     direct_links : "auto" or bool
         Add the scaled inputs, unclipped, as further columns of H. Where "auto" adds them, they are
         barely penalised, and fade out far beyond the training values.
@@ -89,7 +94,7 @@ class ELMRegressor(Regressor, _ELM):
         The ridge, the rank (None for "direct" and "sketch"), and the solver's passes over H.
     selection_curve_ : dict or None
         The values tried, under "alpha" or "rank", and their mean squared "error".
-    init_, gain_, direct_links_, solver_, dtype_, device_
+    scaling_, init_, gain_, direct_links_, solver_, dtype_, device_
         What each "auto" became.
     tensor_cores_ : bool
         Whether tensor cores made the answer.
@@ -108,7 +113,8 @@ class ELMRegressor(Regressor, _ELM):
         activation: str | tuple[str, ...] = "sigmoid",
         init: str | dict[str, Any] = "auto",
         gain: str | float = "auto",
-        scaling: str | None = "robust",
+        scaling: str | None = "auto",
+        categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
         solver: str = "auto",
@@ -164,7 +170,8 @@ class ELMClassifier(Classifier, _ELM):
         activation: str | tuple[str, ...] = "sigmoid",
         init: str | dict[str, Any] = "auto",
         gain: str | float = "auto",
-        scaling: str | None = "robust",
+        scaling: str | None = "auto",
+        categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
         solver: str = "auto",

@@ -31,13 +31,14 @@ class _GrowingELM(Predictor):
                 f"fit a Dask collection. Use {'ELMClassifier' if classify else 'ELMRegressor'}, "
                 "which can, or compute the collection first."
             )
-        dataset = read_dataset(
-            X, y, sample_weight, classify, settings.resources.memory_limit, groups
-        )
-        source = dataset.for_fit(getattr(self, "class_weight", None))
         earlier = vars(self).get("_state") if settings.warm_start else None
         if earlier is not None:
             self._check_columns(X)
+        types = earlier.schema.types if earlier else self._column_types(X)
+        limit = settings.resources.memory_limit
+        dataset = read_dataset(X, y, sample_weight, classify, types, limit, groups)
+        source = dataset.for_fit(getattr(self, "class_weight", None))
+        if earlier is not None:
             check_continuation(settings, earlier, dataset.schema)
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
         return self._keep(Growth(source, dataset.schema, settings.seeded(seed), earlier).run())
@@ -68,7 +69,7 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
         target that was reached stays reached.
     warm_start : bool
         Go on from the fitted nodes, scaling and ridge. The output weights come from the new data.
-    activation, gain, scaling, direct_links, fit_intercept
+    activation, gain, scaling, categorical_features, direct_links, fit_intercept
         As in ``ELMRegressor``. The activations of a tuple take turns.
     init : {"auto", "normal", "uniform", "pairs", "adaptive"}
     alpha : "auto", "each" or float
@@ -86,7 +87,7 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
     history_ : dict of arrays
         "n_hidden", "train_error" and "loo_error" (both RMSE) and "seconds" since the fit began,
         at each step of growth. "loo_error" includes an allowance for choosing among candidates.
-    hidden_layer_, coef_, intercept_, alpha_, init_, gain_, direct_links_, dtype_, device_
+    hidden_layer_, coef_, intercept_, alpha_, scaling_, init_, gain_, direct_links_, dtype_, device_
         As in ``ELMRegressor``.
 
     Notes
@@ -116,7 +117,8 @@ class GrowingELMRegressor(Regressor, _GrowingELM):
         activation: str | tuple[str, ...] = "sigmoid",
         init: str = "auto",
         gain: str | float = "auto",
-        scaling: str | None = "robust",
+        scaling: str | None = "auto",
+        categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
         alpha: str | float = "auto",
@@ -169,7 +171,8 @@ class GrowingELMClassifier(Classifier, _GrowingELM):
         activation: str | tuple[str, ...] = "sigmoid",
         init: str = "auto",
         gain: str | float = "auto",
-        scaling: str | None = "robust",
+        scaling: str | None = "auto",
+        categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
         alpha: str | float = "auto",

@@ -39,7 +39,7 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
 
     Attributes
     ----------
-    init_, gain_, direct_links_, dtype_, device_
+    scaling_, init_, gain_, direct_links_, dtype_, device_
         What each ``"auto"`` became.
 
     Examples
@@ -55,7 +55,8 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
         activation: str | tuple[str, ...] = "sigmoid",
         init: str | dict[str, Any] = "auto",
         gain: str | float = "auto",
-        scaling: str | None = "robust",
+        scaling: str | None = "auto",
+        categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         dtype: str = "auto",
         device: str = "auto",
@@ -80,19 +81,21 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
             )
         if y is None and spec.init == "adaptive":
             raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
-        names, table = feature_names(X), check_table(X)
-        source: Source = Rows(table.X, home=table.home.backend)
-        is_open = None in (spec.gain, spec.direct_links)
+        types, is_open = self._column_types(X), None in (spec.gain, spec.direct_links)
+        source: Source
         if y is not None and (is_open or spec.init in ("auto", "pairs", "adaptive")):
-            source = read_dataset(X, y, None, _are_labels(y), None).for_fit()
-        schema = Schema(source.n_features, names, NO_TARGETS)
+            source = read_dataset(X, y, None, _are_labels(y), types, None).for_fit()
+        else:
+            source = Rows((table := check_table(X, types)).X, home=table.home.backend)
+        assert isinstance(source, Rows)
+        schema = Schema(source.n_features, feature_names(X), NO_TARGETS, types)
         backend = choose_backend(settings.resources.device, source.home, 0)
         with Fit(source, schema, settings, backend).running() as fit:
             fit.reserve_layer()
             fit.survey_rows()
-            dtype = table.output_dtype if settings.dtype == "auto" else settings.dtype
+            dtype = source.home.dtype_of(source.X) if settings.dtype == "auto" else settings.dtype
             layer = fit.draw_layer(fit.fit_features(), dtype)
-        return self._keep(FittedLayer(schema, layer, fit.backend.name))
+        return self._keep(FittedLayer(fit.schema_for(layer), layer, fit.backend.name))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""
@@ -100,8 +103,10 @@ class HiddenLayer(TransformerMixin, LayerEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the nodes ``hiddenlayer0``, ``hiddenlayer1``, …, and direct links by their input."""
-        layer = self._fitted().layer
-        inputs = _check_feature_names_in(self, input_features)
+        layer, inputs = self._fitted().layer, _check_feature_names_in(self, input_features)
+        inputs = (
+            layer.coder.names(inputs, self._state.schema.types or {}) if layer.coder else inputs
+        )
         nodes = [f"hiddenlayer{i}" for i in range(layer.n_nodes)]
         links = [f"hiddenlayer_{name}" for name in inputs] if layer.direct_links else []
         return np.array(nodes + links, dtype=object)

@@ -29,11 +29,18 @@ def _add(document: Any, path: str, **fields: Any) -> None:
 
 def _from_format_1(document: dict[str, Any]) -> None:
     _add(document, "solution", tensor_cores=False)
-    _add(document, "layer", taper=None)
+    _add(document, "inputs", types=None)
+    scaling = _part(document, "layer.scaling")
+    _part(document, "layer").pop("scaling", None)
+    clip = {
+        "stage": "clip",
+        "soft": isinstance(kind := scaling.get("kind"), str) and kind == "robust",
+    }
+    _add(document, "layer", taper=None, stages=[scaling | {"stage": "scale"}, clip])
     _add(document, "stream.frame", linear=None)
     _add(document, "stream.checkpoint", past=None)
     for path in "stream.statistics", "stream.checkpoint.statistics":
-        _add(document, path, coverage=None)
+        _add(document, path, coverage=None, missing=None)
         _add(document, f"{path}.sample", boost=None, groups=None)
     if "centers" in (intervals := _part(document, "uncertainty")):
         side = {name: intervals.pop(name) for name in ("sizes", "quantiles") if name in intervals}

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpuelm.data import Coding, Schema, distinct_labels
+from gpuelm.data.column_types import KINDS, Column
 from gpuelm.files.record import Record
+from gpuelm.files.stages import read_stages, write_stages
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
-from gpuelm.hidden.scaling import Scaler, Taper
+from gpuelm.hidden.scaling import Taper
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals
 from gpuelm.training.state import Model, Uncertainty
@@ -24,19 +26,41 @@ _SIDES = "lower", "upper"
 
 def write_inputs(schema: Schema) -> Document:
     names = None if schema.names is None else [str(name) for name in schema.names]
-    return {"n_features": int(schema.n_features), "names": names}
+    types = (
+        None
+        if schema.types is None
+        else [
+            {
+                "column": int(j),
+                "kind": c.kind,
+                "levels": [*c.levels],
+                "codes": np.array([*c.levels.values()], np.int64),
+            }
+            for j, c in sorted(schema.types.items())
+        ]
+    )
+    return {"n_features": int(schema.n_features), "names": names, "types": types}
 
 
 def read_schema(root: Record, coding: Coding) -> Schema:
-    inputs = root.child("inputs", "n_features names")
-    n_features, names = inputs.integer("n_features", 1), inputs["names"]
-    if names is None:
-        return Schema(n_features, None, coding)
-    if not isinstance(names, list) or [type(name) for name in names].count(str) != len(names):
-        inputs.refuse("names", "must be a list of text")
-    if len(names) != n_features:
-        inputs.refuse("names", f"has {len(names)} entries for {n_features} columns")
-    return Schema(n_features, np.array(names, object), coding)
+    inputs, names, types = root.child("inputs", "n_features names types"), None, None
+    n_features = inputs.integer("n_features", 1)
+    if inputs.has("names"):
+        names = np.array(inputs.texts("names"), object)
+        if len(names) != n_features:
+            inputs.refuse("names", f"has {len(names)} entries for {n_features} columns")
+    if inputs.has("types"):
+        types = {}
+        for column in inputs.children("types", "column kind levels codes"):
+            if (j := column.integer("column")) >= n_features or j in types:
+                column.refuse("column", "does not exist, or is named twice")
+            levels = column.texts("levels")
+            codes = column.array("codes", len(set(levels)), kinds="i", at_least=0).tolist()
+            if len(set(codes)) != len(levels):
+                column.refuse("codes", "must be distinct, as must the levels")
+            kind = column.choice("kind", tuple(KINDS)[1:])
+            types[j] = Column(kind, dict(zip(levels, codes, strict=True)))
+    return Schema(n_features, names, coding, types)
 
 
 def write_targets(coding: Coding) -> Document:
@@ -63,10 +87,9 @@ def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
 
 
 def write_layer(layer: Layer) -> Document:
-    """The format has one chain of stages: a scaler, and the clipping that its kind implies."""
-    scaler, taper = layer.scaler, layer.taper
+    taper = layer.taper
     return {
-        "scaling": {"kind": scaler.kind, "center": scaler.center, "scale": scaler.scale},
+        "stages": write_stages(layer.stages),
         "nodes": [
             {"activation": nodes.activation.name, "weights": nodes.matrix, "bias": nodes.vector}
             for nodes in (group.arrays for group in layer.groups)
@@ -80,15 +103,13 @@ def write_layer(layer: Layer) -> Document:
 
 
 def read_layer(root: Record, n_features: int) -> Layer:
-    layer = root.child("layer", "scaling nodes direct_links taper dtype init gain")
-    scaling = layer.child("scaling", "kind center scale")
-    kind = scaling.choice("kind", ("robust", "standard", "minmax", None))
-    center, scale = scaling.array("center", n_features), scaling.array("scale", n_features, above=0)
+    layer = root.child("layer", "stages nodes direct_links taper dtype init gain")
+    stages, n_features = read_stages(layer, n_features, "scale clip", "code scale clip")
     groups = layer.children("nodes", "activation weights bias")
     if not groups:
         layer.refuse("nodes", "is empty")
     return Layer(
-        Scaler(kind, center, scale).stages,
+        stages,
         tuple(_read_nodes(group, n_features) for group in groups),
         layer.choice("direct_links", (False, True)),
         layer.choice("dtype", ("float32", "float64")),

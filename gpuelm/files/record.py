@@ -59,6 +59,11 @@ class Record:
             self.refuse(name, "must be text")
         return self[name]
 
+    def texts(self, name: str) -> list[str]:
+        if not isinstance(self[name], list) or set(map(type, self[name])) - {str}:
+            self.refuse(name, "must be a list of text")
+        return self[name]
+
     def integer(self, name: str, low: int = 0) -> int:
         value = self[name]
         if type(value) is not int or not low <= value < 2**63:

@@ -149,8 +149,8 @@ def _read_settings(parent: Record, fitted: Fitted, centering: Centering, device:
     spec, layer = settings.layer, fitted.model.layer
     if (
         spec.n_hidden != layer.n_nodes
-        or spec.scaling != layer.scaler.kind
-        or (isinstance(spec.init, Nodes) and len(spec.init.arrays.matrix) != layer.n_features)
+        or spec.scaling not in ("auto", layer.scaler.kind)
+        or (isinstance(spec.init, Nodes) and len(spec.init.arrays.matrix) != layer.n_inputs)
     ):
         parent.refuse("settings", "does not describe the layer")
     if settings.intercept != (centering.shift is not None):
@@ -180,7 +180,7 @@ def _read_centering(stream: Record, schema: Schema, layer: Layer) -> Centering:
         centering.refuse("target_unit", "must be above 0, and 1 in a classifier")
     if not layer.direct_links or coding.kind != "regression":
         centering.absent("linear")
-    shape = coding.n_outputs, schema.n_features
+    shape = coding.n_outputs, layer.n_inputs
     return Centering(
         centering.array("shift", layer.n_columns) if centering.has("shift") else None,
         target_shift if target_shift.any() else 0.0,  # a number also suits classes still to come
@@ -196,6 +196,7 @@ def _write_statistics(totals: Totals) -> Document:
         "n_rows": int(columns.count),
         "gram": np.concatenate([row[: i + 1] for i, row in enumerate(gram)]),
         **{name: getattr(columns, name) for name in _COLUMNS},
+        "missing": columns.missing,
         "largest_target": float(totals.survey.target_size),
         "sample": _write_sample(totals.survey.sample),
         "coverage": {name: getattr(totals.coverage, name) for name in _COVERAGE.split()},
@@ -203,7 +204,7 @@ def _write_statistics(totals: Totals) -> Document:
 
 
 def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Centering) -> Totals:
-    fields = f"n_rows gram {' '.join(_COLUMNS)} largest_target sample coverage"
+    fields = f"n_rows gram {' '.join(_COLUMNS)} missing largest_target sample coverage"
     statistics = parent.child("statistics", fields)
     width = layer.n_columns + 1 + schema.coding.n_outputs
     triangle = statistics.array("gram", width * (width + 1) // 2)
@@ -215,18 +216,23 @@ def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Ce
     sample = _read_sample(statistics, schema)
     arrays = [statistics.array(name, schema.n_features) for name in _COLUMNS[:-1]]
     arrays.append(statistics.array("std", schema.n_features, at_least=0))
-    columns = Columns(statistics.integer("n_rows", sample.n_rows), *arrays)
+    missing = np.zeros(schema.n_features, np.int64)
+    if statistics.has("missing"):
+        missing = statistics.array("missing", schema.n_features, kinds="i", at_least=0)
+    columns = Columns(
+        statistics.integer("n_rows", max(sample.n_rows, missing.max())), *[*arrays, missing]
+    )
     survey = Survey(columns, statistics.number("largest_target"), sample)
     return Totals(layer, centering, gram, survey, _read_coverage(statistics, layer, survey))
 
 
 def _read_coverage(statistics: Record, layer: Layer, survey: Survey) -> Coverage:
     if not statistics.has("coverage"):
-        return Coverage.of(survey, layer.scaler, survey.columns.count)
-    coverage, n = statistics.child("coverage", _COVERAGE), layer.n_features
+        return Coverage.of(survey, layer.coder, survey.columns.count)
+    coverage, n = statistics.child("coverage", _COVERAGE), len(survey.columns.mean)
     bounds = (coverage.array(name, n) for name in ("low", "high"))
     awake, n_rows = (
-        coverage.array("awake", n, kinds="i", at_least=-1),
+        coverage.array("awake", 2, n, kinds="i", at_least=-1),
         coverage.integer("n_rows", 1),
     )
     if n_rows > survey.columns.count:
@@ -257,7 +263,10 @@ def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarra
     if isinstance(rows["X"], dict):
         X = _read_sparse(rows.child("X", "data indices indptr"), *shape)
     else:
-        X = rows.array("X", *shape, kinds="biuf")
+        X = rows.array("X", *shape, kinds="biuf", finite=False)
+    values = X.data if scipy.sparse.issparse(X) else X
+    if np.isinf(values).any() or (schema.types is None and np.isnan(values).any()):
+        rows.refuse("X", "holds NaN or infinity")
     if coding.kind != "classes":
         return X, rows.array("y", len(weight), *coding.shape, kinds="biuf"), weight
     codes = rows.array("y", len(weight), kinds="i", at_least=0)
@@ -267,7 +276,7 @@ def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarra
 
 
 def _read_sparse(matrix: Record, n_rows: int, n_features: int) -> Any:
-    data = matrix.array("data", None, kinds="biuf")
+    data = matrix.array("data", None, kinds="biuf", finite=False)
     indices = matrix.array("indices", len(data), kinds="i", at_least=0)
     indptr = matrix.array("indptr", n_rows + 1, kinds="i")
     if data.dtype == np.float16:

@@ -10,6 +10,7 @@ import scipy.sparse
 
 from gpuelm._cache import Cache, cached_property
 from gpuelm.backend import CPU, Array, Backend, Rescaling
+from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler, Taper
 from gpuelm.hidden.stages import Chain, Stage
@@ -41,9 +42,20 @@ class Layer:
     def scaler(self) -> Scaler:
         return next(stage for stage in self.stages if isinstance(stage, Scaler))
 
-    @property
-    def n_features(self) -> int:
+    @cached_property
+    def coder(self) -> Coder | None:
+        return self.stages[0] if isinstance(self.stages[0], Coder) else None
+
+    @cached_property
+    def n_inputs(self) -> int:
+        """The columns after coding."""
         return len(self.scaler.center)
+
+    def filling(self) -> "Layer":
+        """The same map of complete rows, in which a gap takes its column's centre."""
+        if self.coder:
+            return self
+        return replace(self, stages=(Coder.filling(self.scaler.center), *self.stages))
 
     @cached_property
     def n_nodes(self) -> int:
@@ -51,7 +63,7 @@ class Layer:
 
     @property
     def n_columns(self) -> int:
-        return self.n_nodes + self.direct_links * self.n_features
+        return self.n_nodes + self.direct_links * self.n_inputs
 
     def on(self, backend: Backend) -> "FeatureMap":
         return self.cache.get(backend, lambda: FeatureMap(self, backend))
@@ -84,10 +96,10 @@ class FeatureMap:
         """The working memory for one row of X, besides its row of H."""
         if self._stays_sparse(X):
             return input_bytes(X.nnz / X.shape[0], self._n_nodes)
-        return input_bytes(X.shape[1])
+        return input_bytes(max(X.shape[1], self._layer.n_inputs))
 
     def _stays_sparse(self, X: Any) -> bool:
-        if not scipy.sparse.issparse(X) or self._layer.direct_links:
+        if not scipy.sparse.issparse(X) or self._layer.direct_links or self._layer.coder:
             return False
         return X.shape[1] > _WIDE and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
 
@@ -104,7 +116,7 @@ class FeatureMap:
     @cached_property
     def _origin(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """What the nodes see of a row of zeros, and its product with each group's matrix."""
-        zero = Chain(self._layer.stages, CPU)(np.zeros(self._layer.n_features))[0]
+        zero = Chain(self._layer.stages, CPU)(np.zeros(self._layer.n_inputs))[0]
         return zero, [zero @ group.arrays.matrix for group in self._layer.groups]
 
     def _sparse_outputs(self, X: Any) -> list[Array]:

@@ -9,6 +9,7 @@ import scipy.sparse
 from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data import Rows, check_finite, is_on_disk
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.stages import Chain
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import prediction_rows
@@ -27,20 +28,26 @@ def map_rows(
     n_outputs: int,
     names: np.ndarray | None = None,
     memory_limit: int | None = None,
+    gaps: set[int] | None = None,
 ) -> tuple[Array, Backend]:
     """Check X, run `compute`, which maps it through `layer` on `backend`, and join the results.
 
     Returns them and the backend that holds them: the host, unless nothing has to leave the device.
+    Given a set for the columns that have `gaps`, those take their centre.
     """
     target = backend if rows.home is backend else CPU
 
     def load(X: Any) -> Any:
         with rows.home.active():
-            check_finite(X, rows.home, names)
-        return bring(X, rows.home, backend)
+            found = check_finite(X, rows.home, names, gaps is not None)
+        X = bring(X, rows.home, backend)
+        if found and gaps is not None:
+            gaps.update(found)
+            X = X if layer.coder else Chain(layer.filling().stages[:1], backend)(X)[0]
+        return X
 
     n_rows, row_bytes = rows.n_rows, layer.on(backend).row_bytes(rows.X) + output_bytes(n_outputs)
-    workers = backend.workers(n_rows * mapping_flops(backend, rows.n_features, layer.n_nodes))
+    workers = backend.workers(n_rows * mapping_flops(backend, layer.n_inputs, layer.n_nodes))
     size = prediction_rows(backend, row_bytes, workers, memory_limit)
     if n_rows <= size and workers == 1 and not is_on_disk(rows.X):
         return move(compute(load(rows.X)), backend, target), target

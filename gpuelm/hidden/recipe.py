@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, draw_nodes, make_nodes
 from gpuelm.hidden.sampler import NodeSampler
@@ -23,6 +24,7 @@ class Recipe:
     direct_links: bool
     taper: Taper | None = None
     linear_first: bool = False
+    coder: Coder | None = None
 
     def draw(self, activation: str, count: int, rng: np.random.Generator) -> Nodes:
         """Nodes on the host, where a layer keeps them."""
@@ -34,6 +36,5 @@ class Recipe:
 
     def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
         init = "given" if isinstance(self.origin, Nodes) else self.origin.init
-        return Layer(
-            self.scaler.stages, groups, self.direct_links, dtype, init, self.gain, self.taper
-        )
+        stages = (self.coder, *self.scaler.stages) if self.coder else self.scaler.stages
+        return Layer(stages, groups, self.direct_links, dtype, init, self.gain, self.taper)

@@ -22,7 +22,7 @@ class Examples:
     """Scaled rows, their targets (None if unknown) and weights. `varying` is 0 or 1 by column.
 
     Where rows come in groups, none straddles the first of `splits`, which halves the rows, or the
-    second, which halves the first half.
+    second, which halves the first half. `together`, if any, is 1 for two inputs of one column.
     """
 
     backend: Backend
@@ -31,6 +31,7 @@ class Examples:
     weight: Array
     varying: Array
     splits: tuple[int, ...] = ()
+    together: Array | None = None
 
     def __len__(self) -> int:
         return int(self.Z.shape[0])
@@ -42,7 +43,7 @@ class Examples:
     def first_half(self) -> "Examples":
         rows = slice(0, self.half)
         Y = None if self.Y is None else self.Y[rows, :]
-        parts = self.Z[rows, :], Y, self.weight[rows], self.varying, self.splits[1:]
+        parts = self.Z[rows, :], Y, self.weight[rows], self.varying, self.splits[1:], self.together
         return Examples(self.backend, *parts)
 
     @cached_property

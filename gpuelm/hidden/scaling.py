@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm.backend import CPU, Array, Backend
-from gpuelm.data import Sample, Survey
+from gpuelm.data import Columns, Sample, Survey
 from gpuelm.hidden.stages import Stage
 from gpuelm.linalg.rounding import power_of_two
 
-SCALINGS = ("robust", "standard", "minmax", None)
+SCALINGS = ("robust", "shared", "standard", "minmax", None)
 #: Robustly scaled values approach ±SOFT_LIMIT: ``z / sqrt(1 + (z / SOFT_LIMIT)²)``.
 SOFT_LIMIT = 3.0
 #: No scaled value is larger than this, so that its square stays finite in float32.
@@ -19,6 +19,7 @@ HARD_LIMIT = 1e15
 _NORMAL_IQR = 1.349
 _LEVELS = [0.01, 0.25, 0.5, 0.75, 0.99]
 _COLUMNS_AT_A_TIME = 128
+_MANY_COLUMNS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +98,14 @@ def unscaled(center: np.ndarray, spread: float) -> Scaler:
     return Scaler(None, center, np.full(len(center), power_of_two(spread)))
 
 
-def column_quantiles(sample: Sample, levels: list[float]) -> np.ndarray:
+def column_quantiles(sample: Sample, levels: list[float], has_gaps: Any) -> np.ndarray:
     """(levels, n_features), for ascending levels with equal tails."""
     X, home = sample.X, sample.home
+    if has_gaps:
+        with home.active():
+            X = X.toarray() if scipy.sparse.issparse(X) else home.to_host(X)
+        present = (column[~np.isnan(column)] for column in X.astype(np.float64).T)
+        return np.stack([np.quantile(x if len(x) else 0.0, levels) for x in present], axis=1)
     starts = range(0, X.shape[1], _COLUMNS_AT_A_TIME)
     if not scipy.sparse.issparse(X):
         with home.active():
@@ -118,20 +124,38 @@ def varying_columns(survey: Survey) -> np.ndarray:
     return span > 4 * np.finfo(np.float64).eps * survey.columns.size
 
 
-def fit_scaler(kind: str | None, survey: Survey) -> Scaler:
+def may_share_a_unit(columns: Columns, is_quantity: np.ndarray) -> bool:
+    """Whether there are many quantities with like ranges, but spreads that are not all alike."""
+    varies = is_quantity & (columns.maximum > columns.minimum)
+    spans, spreads = (columns.maximum - columns.minimum)[varies], columns.std[varies]
+    if len(spans) < _MANY_COLUMNS:
+        return False
+    return bool(
+        np.quantile(spans, 0.25) > spans.max() / 20
+        and np.quantile(spreads, 0.1) < spreads.max() / 3
+    )
+
+
+def fit_scaler(kind: str | None, survey: Survey, is_quantity: Any = True) -> Scaler:
+    """Only the columns that are quantities have a say in a scale that all share."""
     columns = survey.columns
     span = columns.maximum - columns.minimum
     if kind is None:
-        return unscaled(columns.mean, float(columns.std.max()))
+        return unscaled(columns.mean, float((columns.std * is_quantity).max()))
     if kind == "standard":
         center, scale = columns.mean, columns.std
     elif kind == "minmax":
         center, scale = columns.minimum + span / 2, span / 2
     else:
-        low, first, center, third, high = column_quantiles(survey.sample, _LEVELS)
+        low, first, center, third, high = column_quantiles(
+            survey.sample, _LEVELS, columns.missing.any()
+        )
         # One wild value inflates the standard deviation, but not the range between the tails.
         spread = np.where(high > low, np.minimum(columns.std, high - low), columns.std)
         quartiles = (third - first) / _NORMAL_IQR
         scale = np.where(quartiles > 0, np.maximum(quartiles, spread / 10), spread)
+        if kind == "shared":
+            widest = float((spread * is_quantity * varying_columns(survey)).max())
+            return Scaler(kind, center, np.full(len(center), widest or 1.0))
     usable = varying_columns(survey) & (scale > 0)
     return Scaler(kind, center, np.where(usable, scale, np.maximum(survey.columns.size, 1.0)))

@@ -12,7 +12,7 @@ from gpuelm.linalg.matrices import real_array
 
 @dataclass(frozen=True, eq=False)
 class LayerSpec:
-    """Checked parameters. A `gain` or `direct_links` of None, or an `init` of "auto", is open."""
+    """Checked parameters. A `gain` or `direct_links` of None, or any "auto", is open."""
 
     n_hidden: int
     activations: tuple[str, ...]

@@ -21,6 +21,7 @@ _FEWEST_SAMPLED, _FEWEST_VALIDATED, _MOST_EXAMPLES, _MOST_EXAMPLE_ENTRIES = 200,
 # calibration six for each output and piece of its map.
 _NUMBERS_PER_ROW, _NUMBERS_PER_OUTPUT = 1000, 50
 _HOST_SURVEY_BYTES, _HOST_PREDICTION_BYTES = 1 << 20, 1 << 22  # what stays in cache
+_FEWEST_LEVELS, _MOST_LEVELS = 32, 1024
 _FOLD_SQUARES, _MOST_ROW_SPACE = 6, 3000
 _MOST_BUFFERED_ROWS, _MOST_BUFFERED_BYTES = 50_000, 10**8
 
@@ -60,6 +61,11 @@ def sample_rows(row_bytes: int, budget: Budget, *, lasting: bool = False) -> int
     """A sample takes a sixteenth of the budget, and one that a stream keeps at most 62 MB."""
     limit = min(budget.limit, 10**9) if lasting else budget.limit
     return int(np.clip(limit // (16 * row_bytes), _FEWEST_SAMPLED, SAMPLE_ROWS))
+
+
+def most_levels(n_sampled: int, budget: Budget) -> int:
+    """Inputs for all categories together, with which the coded sample takes an eighth."""
+    return int(np.clip(budget.limit // (8 * FLOAT64 * n_sampled), _FEWEST_LEVELS, _MOST_LEVELS))
 
 
 def calibration_rows(n_rows: int) -> int:

@@ -60,6 +60,8 @@ def find_sensitivity(
     # The symmetric root, unlike the eigenvectors, is unique: rounding cannot change the nodes.
     root = (vectors * values**_POWER) @ vectors.T
     importance = xp.sqrt(((Q @ vectors) ** 2 @ values) * examples.variance)
+    if (together := examples.together) is not None:  # a column's inputs add up to its importance
+        importance *= xp.sqrt(together @ importance**2) / positive(together @ importance)
     errors = xp.where(xp.any(xp.isnan(squares)), 1.0, xp.sqrt(squares[0, :] / examples.weight))
     importance = xp.where(xp.any(importance > 0), importance, 1.0)
     root = Q @ root / xp.sqrt(xp.sum(root**2))

@@ -53,7 +53,7 @@ def solve_soundly(
     """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
     design = design_in(dtype)
     may_widen = settings.dtype == "auto" and dtype == "float32"
-    job = design.shape, design.backend, design.budget, design.source.n_features
+    job = design.shape, design.backend, design.budget, design.layer.n_inputs
     solver = pick_solver(settings, *job)[0]
     try:
         found = SOLVERS[solver].solve(design, solver_options(design, settings))

@@ -14,6 +14,7 @@ import numpy as np
 from gpuelm.backend import Array, Backend
 from gpuelm.data import Sample, Survey
 from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.sampler import Examples, NodeSampler
@@ -35,6 +36,7 @@ _GAINS = (0.25, 64.0)
 # How many standard errors a candidate must gain. Links can do great harm far from the data.
 _EVIDENCE, _EVIDENCE_FOR_LINKS = 1.5, 2.5
 _MOST_LINK = 1e3
+_ROWS_FOR_SCALING = 1200
 
 
 @dataclass(frozen=True)
@@ -115,14 +117,18 @@ class _Search:
             squares = xp.where(xp.any(xp.isnan(squares), axis=1, keepdims=True), 1e30, squares)
             self._errors.update(zip(batch, xp.unstack(squares), strict=True))
 
-    def best(self, current: _Choice, rivals: list[_Choice], evidence: float = _EVIDENCE) -> _Choice:
-        """The rival of least error among those that clearly beat `current`, or else `current`."""
-        backend, xp, choices = self.examples.backend, self.examples.backend.xp, [current, *rivals]
-        new = [choice for choice in choices if choice not in self._errors]
+    def errors(self, choices: list[_Choice]) -> Array:
+        """Each choice's errors on the second half, in a row."""
+        backend, new = self.examples.backend, [c for c in choices if c not in self._errors]
         for init in {choice.init for choice in new} - set(self._nodes):
             self._nodes[init] = self._draw(init)
         backend.split(lambda start, stop: self._fit(new[start:stop]), len(new), backend.workers())
-        gains = self._errors[current] - xp.stack([self._errors[choice] for choice in choices])
+        return backend.xp.stack([self._errors[choice] for choice in choices])
+
+    def best(self, current: _Choice, rivals: list[_Choice], evidence: float = _EVIDENCE) -> _Choice:
+        """The rival of least error among those that clearly beat `current`, or else `current`."""
+        xp, errors = self.examples.backend.xp, self.errors(choices := [current, *rivals])
+        gains = errors[0, :] - errors
         clear = xp.where(is_significant(xp, gains, evidence)[:, 0], xp.mean(gains, axis=1), 0.0)
         return choices[int(xp.argmax(clear))]
 
@@ -139,8 +145,7 @@ class _Search:
         """Add links where they clearly help, or the linear pilot calls for them."""
         backend, linked = self.examples.backend, replace(choice, direct_links=True)
         if self.links is None:  # too many inputs for a pilot to take them beside its nodes
-            self.best(choice, [])
-            without = float(backend.xp.sum(self._errors[choice]))
+            without = float(backend.xp.sum(self.errors([choice])))
             return linked if linear.calls_for_links(without, None) else choice
         if (best := self.best(choice, [linked], _EVIDENCE_FOR_LINKS)) == linked or not is_quantity:
             return best
@@ -157,6 +162,42 @@ def _sampler(
     return NodeSampler(init, scaler, examples, sensitivity)
 
 
+def choose_scaler(
+    spec: LayerSpec,
+    scalers: list[Scaler],
+    survey: Survey,
+    groups: Groups | None,
+    backend: Backend,
+    budget: Budget,
+    options: Options,
+) -> Scaler:
+    """The second scaler, if any, unless a pilot is clearly better behind the first."""
+    n_rows, n_nodes = pilot_size(len(scalers[0].center), survey.sample.coding.n_outputs, budget)
+    if len(scalers) == 1 or not _can_judge(survey, n_rows):
+        return scalers[0]
+    sample, splits = _arranged(
+        survey.sample.head(min(n_rows, _ROWS_FOR_SCALING)).on(backend), groups
+    )
+    gain = spec.gain or max(ACTIVATIONS[name].usual_gain for name in spec.activations)
+
+    def errors(i: int, _: int) -> Array:
+        examples = _examples(scalers[i], survey, sample, splits, options.seed)[0]
+        rough = replace(examples, Z=backend.cast(examples.Z, "float32"))
+        search = _Search(spec, scalers[i], rough, None, n_nodes, 1.0, options)
+        return search.errors([_Choice("normal", gain, False)])[0, :]
+
+    is_light = backend.workers() > 1 and len(scalers[0].center) < sample.n_rows
+    found = backend.split(errors, 2, 2) if is_light else [errors(i, 0) for i in (0, 1)]
+    return scalers[1 - int(is_significant(backend.xp, found[1] - found[0], _EVIDENCE_FOR_LINKS)[0])]
+
+
+def _can_judge(survey: Survey, n_rows: int) -> bool:
+    sample = survey.sample
+    return (
+        sample.y is not None and min(n_rows, sample.n_rows) >= FEWEST_EXAMPLES and sample.targets[2]
+    )
+
+
 def choose_recipe(
     spec: LayerSpec,
     scaler: Scaler,
@@ -165,8 +206,9 @@ def choose_recipe(
     backend: Backend,
     budget: Budget,
     options: Options,
+    coder: Coder | None = None,
 ) -> Recipe:
-    """Settle what `spec` leaves open."""
+    """Settle what `spec` leaves open. The scaler and the survey are those of the coder's inputs."""
     if isinstance(spec.init, Nodes):
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
     columns, n_features, coding = survey.columns, len(scaler.center), survey.sample.coding
@@ -174,7 +216,10 @@ def choose_recipe(
     sample, splits = _arranged(survey.sample.head(n_rows).on(backend), groups)
     (examples, Z), n_rows = _examples(scaler, survey, sample, splits, options.seed), sample.n_rows
     count = columns.count if groups is None or groups.are_given else groups.count
-    can_judge = sample.y is not None and n_rows >= FEWEST_EXAMPLES and survey.sample.targets[2]
+    if coder is not None and len(coder.categories):
+        together = backend.upload(coder.sources[:, None] == coder.sources, "float64")
+        examples = replace(examples, together=together)
+    can_judge = _can_judge(survey, n_rows)
     functions, is_uniform = [ACTIVATIONS[name] for name in spec.activations], spec.init == "uniform"
     usual_init = "adaptive" if can_judge and count >= _ROWS_TO_ADAPT else "normal"
     usual_gain = 1.0 if is_uniform else max(function.usual_gain for function in functions)
@@ -211,4 +256,4 @@ def choose_recipe(
             choice = search.with_links(choice, linear, is_quantity)
     sampler = _sampler(choice.init, scaler, examples, n_nodes, options)
     taper = linear.taper if linear and (leads or choice.direct_links) else None
-    return Recipe(scaler, sampler, choice.gain, leads or choice.direct_links, taper, leads)
+    return Recipe(scaler, sampler, choice.gain, leads or choice.direct_links, taper, leads, coder)

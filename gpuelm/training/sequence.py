@@ -14,11 +14,13 @@ from gpuelm._progress import Progress
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Rows, Schema, Source, Survey
 from gpuelm.data.survey import survey
+from gpuelm.hidden.coder import Coder, fit_coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
-from gpuelm.hidden.scaling import Scaler, fit_scaler
+from gpuelm.hidden.scaling import Scaler, fit_scaler, may_share_a_unit
 from gpuelm.hidden.spec import check_width
+from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import HeldOut
 from gpuelm.linalg.rounding import PrecisionError
@@ -26,7 +28,7 @@ from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import can_afford_links, fit_flops
 from gpuelm.planner.memory import beside_layer
-from gpuelm.planner.rows import is_worth_uploading, sample_rows, twin_rows
+from gpuelm.planner.rows import is_worth_uploading, most_levels, sample_rows, twin_rows
 from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.calibration import fit_calibration
 from gpuelm.training.centering import Centering
@@ -35,7 +37,7 @@ from gpuelm.training.grouped import solve_in_groups
 from gpuelm.training.handful import HANDFUL, largest_ridge, underfits
 from gpuelm.training.intervals import fit_intervals
 from gpuelm.training.readout import first_dtype, pick_solver, solve_soundly
-from gpuelm.training.search import choose_recipe
+from gpuelm.training.search import choose_recipe, choose_scaler
 from gpuelm.training.settings import Settings
 from gpuelm.training.state import Fitted, Model, Uncertainty
 from gpuelm.training.tensor_cores import solve_on_tensor_cores
@@ -66,7 +68,7 @@ class Fit:
     ) -> None:
         self.source, self.schema, self.settings = source, schema, settings
         self.backend = backend or choose_backend(settings.resources.device, source.home, self.flops)
-        self.progress = Progress(settings.verbose)
+        self.progress, self.n_inputs = Progress(settings.verbose), source.n_features
 
     def run(self) -> Fitted:
         with self.running():
@@ -75,7 +77,7 @@ class Fit:
             model, held_out = self.fit_readout(self.fit_features())
             if self.backend is not CPU:
                 model.output_weights(self.backend)  # so that a prediction uploads nothing
-            return Fitted(self.schema, model, self.calibrate(held_out))
+            return Fitted(self.schema_for(model.layer), model, self.calibrate(held_out))
 
     @cached_property
     def budget(self) -> Budget:
@@ -93,7 +95,7 @@ class Fit:
     def shape(self, dtype: str) -> Shape:
         """The problem's size before the search, which may still add direct links."""
         source, spec = self.source, self.settings.layer
-        n_columns = spec.n_hidden + bool(spec.direct_links) * source.n_features
+        n_columns = spec.n_hidden + bool(spec.direct_links) * self.n_inputs
         sizes = source.n_rows, n_columns, source.coding.n_outputs
         return Shape(*sizes, self.settings.intercept, dtype, source.local)
 
@@ -127,15 +129,42 @@ class Fit:
     def survey_rows(self, size: int | None = None) -> None:
         self.progress.stage("Drawing nodes")
         size = size or sample_rows(self.source.row_bytes, self.budget)
-        self.survey = survey(self.source, self.settings.options.seed, size, self.schema.names)
+        self.survey = survey(
+            self.source,
+            self.settings.options.seed,
+            size,
+            self.schema.names,
+            self.schema.types is not None,
+        )
+
+    def schema_for(self, layer: Layer) -> Schema:
+        """The schema without the levels that this layer counts as rare."""
+        coder = layer.coder
+        return self.schema.keeping_levels(
+            lambda j: coder.levels[coder.indicators == j] if coder else ()
+        )
+
+    @property
+    def is_quantity(self) -> np.ndarray:
+        is_quantity = np.ones(self.schema.n_features, bool)
+        is_quantity[[*(self.schema.types or ())]] = False
+        return is_quantity
 
     def find_groups(self, scaler: Scaler) -> None:
-        size = twin_rows(self.settings.layer.n_hidden, self.settings.options.chooses)
-        self.groups = find_groups(self.survey.sample, scaler, self.backend, size)
+        """Twins are sought in the columns as they are, with gaps at the centre."""
+        sample, size = (
+            self.survey.sample,
+            twin_rows(self.settings.layer.n_hidden, self.settings.options.chooses),
+        )
+        if self.schema.types or self.survey.columns.missing.any():
+            scaler, sample = fit_scaler("robust", self.survey), sample.on(self.backend)
+            filled = Chain((Coder.filling(scaler.center),), self.backend)(sample.X)[0]
+            sample = replace(sample, X=filled)
+        self.groups = find_groups(sample, scaler, self.backend, size)
 
     def can_link(self) -> bool:
         """Whether the search may add direct links. A choice of ours must not cause a refusal."""
-        shape, n_features = self.shape("float64"), self.source.n_features
+        shape, n_features = self.shape("float64"), self.n_inputs
         shape = replace(
             shape, n_rows=self.survey.columns.count, n_columns=shape.n_columns + n_features
         )
@@ -147,22 +176,36 @@ class Fit:
         """What the readout keeps beside its solver."""
         return 0
 
-    def fit_features(self, scaler: Scaler | None = None) -> Recipe:
-        """Fit the scaling, unless it is given, and settle every open choice of the layer."""
+    def fit_scalers(self) -> list[Scaler]:
+        """The columns' scalers to choose among."""
+        kind, is_quantity = self.settings.layer.scaling, self.is_quantity
+        may_share = kind == "auto" and may_share_a_unit(self.survey.columns, is_quantity)
+        kinds = ["robust", "shared"][: 1 + may_share] if kind == "auto" else [kind]
+        return [fit_scaler(kind, self.survey, is_quantity) for kind in kinds]
+
+    def fit_inputs(self) -> tuple[Coder | None, list[Scaler], Survey]:
+        """The coder, and the scalers and the survey of its inputs. It also finds the groups."""
+        scalers, size = self.fit_scalers(), self.survey.sample.n_rows
+        self.find_groups(scalers[0])
+        most = most_levels(size, self.budget)
+        if not (coder := fit_coder(self.survey, self.schema.types or {}, scalers[0].center, most)):
+            return None, scalers, self.survey
+        coded = coder.survey(self.survey)
+        return coder, [coder.scaler(scaler, coded.columns) for scaler in scalers], coded
+
+    def fit_features(self) -> Recipe:
+        """Fit the coding and the scaling, and settle every open choice of the layer."""
         spec = self.settings.layer
         if isinstance(spec.init, Nodes):
             check_width(spec.init, self.source.n_features)
-        scaler = scaler or fit_scaler(spec.scaling, self.survey)
-        self.find_groups(scaler)
+        coder, scalers, inputs = self.fit_inputs()
+        self.n_inputs, self.linear = len(scalers[0].center), None
         if spec.direct_links is None and not self.can_link():
             spec = replace(spec, direct_links=False)
         options = self.settings.options_for(self.source.coding)
         options = Options(seed=options.seed, tensor_cores=self.half_pilots, outputs=options.outputs)
-        where = self.backend, self.budget
-        recipe, self.linear = (
-            choose_recipe(spec, scaler, self.survey, self.groups, *where, options),
-            None,
-        )
+        job = inputs, self.groups, self.backend, self.budget, options
+        recipe = choose_recipe(spec, choose_scaler(spec, scalers, *job), *job, coder)
         if recipe.taper and recipe.linear_first and self.settings.options.chooses:
             recipe = replace(recipe, taper=replace(recipe.taper, weight=_HELD_LINKS))
             design = self.design(recipe.layer((), "float64")).on_sample()

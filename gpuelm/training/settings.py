@@ -86,7 +86,9 @@ def _read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
     else:
         init = check_choice("init", estimator.init, ("auto", *INITS))
     gain = check_number("gain", estimator.gain, low=0, strict=True, other=("auto",))
-    scaling = check_choice("scaling", estimator.scaling, SCALINGS)
+    scaling = check_choice("scaling", estimator.scaling, ("auto", *SCALINGS))
+    if scaling == "auto" and (isinstance(init, Nodes) or init == "uniform"):
+        scaling = "robust"
     links = check_choice("direct_links", estimator.direct_links, ("auto", True, False))
     gain, links = (None if value == "auto" else value for value in (gain, links))
     return LayerSpec(n_hidden, activations, init, gain, scaling, links)

@@ -89,8 +89,8 @@ def test_bad_collections(client):
         ELMRegressor(20, solver="sketch").fit(lazy, y)
     with pytest.raises(ValueError, match="y has 5999"):
         ELMRegressor(20).fit(lazy, y[1:])
-    with pytest.raises(ValueError, match="NaN in column 0"):
-        ELMRegressor(20).fit(da.where(lazy == X[-1, 0], np.nan, lazy), y)
+    with pytest.raises(ValueError, match="infinity in column 0"):
+        ELMRegressor(20).fit(da.where(lazy == X[-1, 0], np.inf, lazy), y)
 
 
 def reordered(how, method):

@@ -53,10 +53,10 @@ def test_a_sorted_file_is_sampled_all_over_and_never_loaded(store):
     assert model.score(*files) > 0.8
 
 
-def test_a_nan_in_a_file_is_named(store):
+def test_an_infinity_in_a_file_is_named(store):
     X, y = curved(3000)
-    X[2900, 3] = np.nan
-    with pytest.raises(ValueError, match="NaN in column 3"):
+    X[2900, 3] = np.inf
+    with pytest.raises(ValueError, match="infinity in column 3"):
         ELMRegressor(10).fit(store(X), y)
 
 

@@ -173,7 +173,7 @@ def test_the_largest_size_that_a_refusal_names_fits_the_limit(prune):
         ({"scaling": None}, "scaling='robust', but now scaling=None"),
         ({"gain": 3}, "gain=2.0, but now gain=3.0"),
         ({"X": np.ones((403, 2))}, "X has 2 features"),
-        ({"X": np.full((403, 5), np.nan)}, "NaN in column 0"),
+        ({"X": np.full((403, 5), np.inf)}, "infinity in column 0"),
     ],
 )
 def test_a_refused_fit_changes_nothing(changes, message):

@@ -211,17 +211,23 @@ def test_data_frames():
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame[["b", "007", "c", "d"]])
     for bad, message in (
-        (frame.assign(d="1.5"), "Column 'd' of X holds text"),
-        (frame.assign(d=labels), "Column 'd' of X holds text"),
-        (frame.assign(d=pd.Timestamp("2020")), "Column 'd' of X holds dates"),
-        (frame.assign(b=frame["b"].where(frame.index != 3)), "NaN in column 'b'"),
+        (frame.assign(d="1.5"), "Column 'd' of X held numbers at fit, but now holds text"),
+        (frame.assign(d=labels), "Column 'd' of X held numbers at fit, but now holds text"),
+        (frame.assign(d=pd.Timestamp("2020")), "Column 'd' .* now holds dates"),
     ):
-        for call in (model.predict, lambda inputs: model.fit(inputs, labels)):
-            with pytest.raises(ValueError, match=message):
-                call(bad)
+        with pytest.raises(ValueError, match=message):
+            model.predict(bad)
     with pytest.raises(ValueError, match="y contains NaN"):
         model.fit(frame, labels.astype("string").where(frame.index != 3))
     assert not hasattr(model.fit(X, labels), "feature_names_in_")
+
+
+def test_given_nodes_need_complete_numbers():
+    model = ELMRegressor(init={"weights": np.ones((4, 1)), "bias": 0}).fit(X, y)
+    for gaps in spoilt(X, np.nan), spoilt(X, None), scipy.sparse.csc_array(spoilt(X, np.nan)):
+        for call in model.predict, lambda rows: model.fit(rows, y):
+            with pytest.raises(ValueError, match="NaN in column 2"):
+                call(gaps)
 
 
 def spoilt(array, value):
@@ -233,12 +239,9 @@ def spoilt(array, value):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((spoilt(X, np.nan), y), "NaN in column 2"),
         ((spoilt(X, -np.inf), y), "infinity in column 2"),
-        ((spoilt(X, None), y), "NaN in column 2"),
-        ((scipy.sparse.csc_array(spoilt(X, np.nan)), y), "NaN in column 2"),
-        ((np.ma.masked_invalid(spoilt(X, np.inf)), y), "NaN in column 2"),
-        ((spoilt(X, "3").tolist(), y), "Column 2 of X holds text"),
+        ((scipy.sparse.csc_array(spoilt(X, np.inf)), y), "infinity in column 2"),
+        ((spoilt(X, "3").tolist(), y), "Column 2 of X is text"),
         ((X[:0], y[:0]), "0 sample"),
         ((X[:, 0], y), "Reshape your data"),
         ((X, y[1:]), "X has 240 rows, but y has 239"),

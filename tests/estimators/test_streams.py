@@ -177,7 +177,7 @@ def test_a_bad_batch_leaves_the_stream_exactly_as_it_was(n_seen, n_rows):
     model, labels = ELMClassifier(20, random_state=0).partial_fit(X, (y > 0) + 0), (target > 0) + 7
     state = pickle.dumps(model)
     for arguments, message in (
-        ((np.where(batch == batch[-1, 1], np.nan, batch), labels), "NaN in column 1"),
+        ((np.where(batch == batch[-1, 1], np.inf, batch), labels), "infinity in column 1"),
         ((batch[:, :3], labels), "3 features"),
         ((batch, np.ones((n_rows, 2))), "same outputs"),
         ((batch, labels.astype(str)), "text and numbers"),

@@ -143,6 +143,13 @@ def reopened_stream():
     return model.partial_fit(X[5000:] + 9, y[5000:])
 
 
+def coded_stream():
+    """It has gaps, and a column of codes."""
+    X, y, _ = data()
+    X[::5, 0], X[:, 2] = np.nan, np.sign(X[:, 2])
+    return ELMRegressor(**SMALL, categorical_features=[2], resumable=True).fit(X, y)
+
+
 def grown_regressor():
     X, y, _ = data()
     model = gpuelm.GrowingELMRegressor(6, **GROWN, activation=("rbf", "tanh"), warm_start=True)
@@ -168,6 +175,7 @@ MODELS = {
         fixed_stream,
         sparse_stream,
         grouped_stream,
+        coded_stream,
         reopened_stream,
         grown_regressor,
         grown_classifier,

@@ -49,7 +49,10 @@ def test_an_old_file_answers_as_it_did(file):
 
 def back_to_format_1(document):
     """Take out what format 2 added, which must say nothing that format 1 did not."""
-    assert document["layer"].pop("taper") is None
+    assert [document["layer"].pop("taper"), document["inputs"].pop("types")] == [None] * 2
+    scaling, clip = document["layer"].pop("stages")
+    assert [scaling.pop("stage"), clip["soft"]] == ["scale", scaling["kind"] == "robust"]
+    document["layer"]["scaling"] = scaling
     if document["solution"]:
         assert document["solution"].pop("tensor_cores") is False
     if "lower" in (intervals := document["uncertainty"] or {}):
@@ -59,6 +62,7 @@ def back_to_format_1(document):
         assert stream["frame"].pop("linear") is None
         assert stream["checkpoint"].pop("past") is None
         for statistics in filter(None, (stream["statistics"], stream["checkpoint"]["statistics"])):
+            assert not statistics.pop("missing").any()
             assert statistics.pop("coverage")["n_rows"] == statistics["n_rows"]
             assert [statistics["sample"].pop(name) for name in ("boost", "groups")] == [None] * 2
         if selection := stream["checkpoint"]["selection"]:

@@ -57,7 +57,7 @@ def test_the_documented_formula_predicts_from_the_documented_fields(path):
     model = ELMRegressor(**SMALL | {"direct_links": True}).fit(X, y)
     model.save(path)
     stored = layout.decode(path.read_bytes())
-    scaling, (nodes,) = stored["layer"]["scaling"], stored["layer"]["nodes"]
+    scaling, (nodes,) = stored["layer"]["stages"][0], stored["layer"]["nodes"]
     z = (X - scaling["center"]) / scaling["scale"]
     H = 1 / (1 + np.exp(-(z / np.sqrt(1 + (z / 3) ** 2)) @ nodes["weights"] - nodes["bias"]))
     outputs = np.hstack([H, z]) @ stored["solution"]["coef"].T + stored["solution"]["intercept"]

@@ -159,7 +159,7 @@ class Grower:
         if len(latest) == _LATEST and np.count_nonzero(latest) < _FEWEST_WINNERS:
             return 1
         fit, most = self._fit, min(_MOST_CANDIDATES, self._pool)
-        return affordable_candidates(most, fit.n_rows, fit.basis.rank, self._base.source.n_features)
+        return affordable_candidates(most, fit.n_rows, fit.basis.rank, self._base.layer.n_inputs)
 
     def _places(self, most: int) -> int:
         """The size of the next block. Blocks double, so that a small model wastes little work."""

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuelm.data import Schema, Source
+from gpuelm.data import Schema, Source, Survey
+from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler
@@ -60,7 +61,7 @@ class Growth(Fit):
         return 4 * fit_flops(self.source.n_rows, self.source.n_features, self.settings.max_hidden)
 
     def _footprint(self) -> Footprint:
-        settings, n_features = self.settings, self.source.n_features
+        settings, n_features = self.settings, self.n_inputs
         n_links = 0 if settings.layer.direct_links is False else n_features
         shape = replace(self.shape(settings.dtype), n_columns=n_links)
         sizes = n_features, settings.max_hidden, settings.n_candidates or 1
@@ -74,11 +75,24 @@ class Growth(Fit):
         footprint = self._footprint()
         return footprint.needed(footprint.max_hidden, footprint.pool())
 
-    def fit_features(self, scaler: Scaler | None = None) -> Recipe:
+    def can_link(self) -> bool:
+        return self._footprint().fits() and super().can_link()
+
+    def fit_inputs(self) -> tuple[Coder | None, list[Scaler], Survey]:
         if self._earlier is None:
-            return super().fit_features(scaler)
+            return super().fit_inputs()
         layer = self._earlier.model.layer
-        return replace(super().fit_features(layer.scaler), taper=layer.taper)
+        coder = (layer.filling() if self.survey.columns.missing.any() else layer).coder
+        self.find_groups(layer.scaler)
+        return coder, [layer.scaler], coder.survey(self.survey) if coder else self.survey
+
+    def fit_features(self) -> Recipe:
+        recipe = super().fit_features()
+        if not recipe.direct_links:  # so that no memory is set aside for them
+            self.settings = replace(
+                self.settings, layer=replace(self.settings.layer, direct_links=False)
+            )
+        return replace(recipe, taper=self._earlier.model.layer.taper) if self._earlier else recipe
 
     def _settle_ridge(self, supply: Supply, bare: Layer) -> tuple[float, np.ndarray]:
         """alpha, and the outputs that stay constant. What is open is chosen on the first nodes."""

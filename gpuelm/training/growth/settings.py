@@ -80,7 +80,7 @@ def check_continuation(settings: GrowthSettings, earlier: Grown, schema: Schema)
             f"warm_start=True goes on from. Raise it, {cure}."
         )
     for name, given, fitted, is_open in (
-        ("scaling", spec.scaling, layer.scaler.kind, False),
+        ("scaling", spec.scaling, layer.scaler.kind, spec.scaling == "auto"),
         ("init", spec.init, layer.init, spec.init == "auto"),
         ("gain", spec.gain, layer.gain, spec.gain is None),
         ("direct_links", spec.direct_links, layer.direct_links, spec.direct_links is None),

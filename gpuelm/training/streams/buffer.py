@@ -1,6 +1,7 @@
 """Rows that a stream has checked and copied, but not yet added to its totals."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +17,11 @@ _LARGEST = 1e150
 _FEWEST_RARE = 100
 
 
+def _largest(values: Any) -> float:
+    values = values.data if scipy.sparse.issparse(values) else values
+    return float(np.fmax.reduce(np.abs(values), axis=None, initial=0))
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk(Rows):
     """Rows on the host with their final weights, and the factor by which they fade earlier ones."""
@@ -26,14 +32,14 @@ class Chunk(Rows):
     def copy_of(cls, schema: Schema, rows: Rows) -> "Chunk":
         batch, home = rows.read(0, rows.n_rows), rows.home
         with home.active():
-            check_finite(batch.X, home, schema.names)
+            check_finite(batch.X, home, schema.names, schema.types is not None)
         X, y, weight = (move(array, home, CPU) for array in (batch.X, batch.y, batch.weight))
         weight = np.ones(len(y)) if weight is None else np.array(weight)
-        numbers = {"X": X.data if scipy.sparse.issparse(X) else X, "sample_weight": weight}
+        numbers = {"X": X, "sample_weight": weight}
         if schema.coding.kind == "regression":
             numbers["y"] = y
         for name, values in numbers.items():
-            if float(np.abs(values).max(initial=0)) > _LARGEST:
+            if _largest(values) > _LARGEST:
                 raise ValueError(f"{name} has values above {_LARGEST:g}. Divide it by a constant.")
         return cls(X.copy(), np.array(y), weight, schema.coding)
 
@@ -64,6 +70,9 @@ class Chunk(Rows):
         tables = [] if scipy.sparse.issparse(self.X) else [self.X]
         tables += [coding.encode(self.y)] if coding.kind != "classes" else []
         for table in tables:
+            if (is_gap := np.isnan(table)).any():
+                means = np.nansum(table, axis=0) / np.maximum(1, (~is_gap).sum(axis=0))
+                table = np.where(is_gap, means, table)
             is_idle = table == table[0]
             if (is_idle[:half].mean(axis=0) - is_idle[half:].mean(axis=0)).max() > 0.25:
                 return False
@@ -77,7 +86,7 @@ class Chunk(Rows):
     def sizes(self) -> np.ndarray:
         """The largest input, target and weight."""
         targets = abs(self.coding.encode(self.y)).max() if self.coding.kind == "regression" else 1
-        return np.array([abs(self.X).max(), targets, self.weight.max()], float)
+        return np.array([_largest(self.X), targets, self.weight.max()], float)
 
 
 def join(*chunks: Chunk) -> Chunk:

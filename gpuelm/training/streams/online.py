@@ -11,11 +11,14 @@ import numpy as np
 from gpuelm._cache import ProcessLock
 from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
-from gpuelm.data import Schema, distinct_labels, is_dask, read_dataset, union
+from gpuelm.data import Schema, Types, distinct_labels, read_dataset, union
+from gpuelm.data.settling import later_types
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.settings import Settings, read_settings, refuse_iteration_limits
-from gpuelm.training.streams.stream import Stream, Update, stream_backend
+from gpuelm.training.streams.stream import Buffering, Stream, Update, stream_backend
 
+# Past this many levels in a column, those of no row that is still held are dropped.
+_MOST_LEVELS = 20_000
 # A lock cannot be an attribute, since estimators are copied and pickled.
 _LOCKS: WeakKeyDictionary[Any, ProcessLock] = WeakKeyDictionary()
 
@@ -80,6 +83,17 @@ def _with_classes(schema: Schema, classes: np.ndarray | None) -> Schema:
     return replace(schema, coding=replace(schema.coding, classes=labels)) if is_wider else schema
 
 
+def _types(estimator: Any, X: Any, stream: Stream | None) -> Types | None:
+    if stream is None:
+        return estimator._column_types(X, is_batch=True)
+    if (schema := stream.schema).types is None:
+        return None
+    n_buffered = stream.n_rows - stream.checkpoint.n_past if isinstance(stream, Buffering) else 0
+    if any(len(column.levels) > _MOST_LEVELS + n_buffered for column in schema.types.values()):
+        schema = schema.keeping_levels(stream.codes_in_use)
+    return later_types(X, estimator.categorical_features, schema.types or {})
+
+
 def next_stream(
     estimator: Any, X: Any, y: Any, weight: Any, classify: bool, classes: Any = None
 ) -> Stream:
@@ -99,10 +113,9 @@ def next_stream(
                 f"{' and '.join(changed)} cannot change in the middle of a stream. Set it back, "
                 "or call fit to start again."
             )
-        if is_dask(X):
-            from gpuelm.data.distributed import example_row
-        estimator._check_columns(example_row(X) if is_dask(X) else X)
-    dataset = read_dataset(X, y, weight, classify, settings.resources.memory_limit)
+        estimator._check_columns(X)
+    types = _types(estimator, X, stream)
+    dataset = read_dataset(X, y, weight, classify, types, settings.resources.memory_limit)
     schema = dataset.schema
     if stream is not None:
         old, new = stream.schema.coding, schema.coding
@@ -111,7 +124,7 @@ def next_stream(
                 f"The rows of y had the shape {old.shape} so far, but now {new.shape}. "
                 "Every batch needs the same outputs."
             )
-        schema = _with_classes(stream.schema, new.classes)
+        schema = _with_classes(replace(stream.schema, types=types), new.classes)
     if classes is not None and schema.coding.kind == "classes":
         declared = distinct_labels(np.asarray(to_numpy(classes)).ravel())
         seen = dataset.schema.coding.labels

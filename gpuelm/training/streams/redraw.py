@@ -12,7 +12,7 @@ import numpy as np
 from gpuelm.backend import CPU
 from gpuelm.data import Coding, Rows, Sample, Source, Survey
 from gpuelm.data.survey import measure
-from gpuelm.hidden.scaling import fit_scaler, varying_columns
+from gpuelm.hidden.scaling import Scaler, fit_scaler, varying_columns
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.selection import held_out
@@ -30,6 +30,8 @@ def _total_weight(sample: Sample) -> float:
 
 
 class Redraw(StreamFit):
+    _recent: Survey | None = None
+
     def anew(self, past: Totals | None, *sources: Source) -> Totals:
         """The totals of `past` and these rows: on new nodes, unless the old ones do better."""
         if past is None:
@@ -42,7 +44,7 @@ class Redraw(StreamFit):
         old, new = past.survey.decayed(surveyed.decay), surveyed.new
         # The new rows are the ones that will be asked about, so they count for at least half.
         share = min(0.5, _total_weight(old.sample) / _total_weight(surveyed.whole.sample))
-        kept = self.add_rows(replace(past, survey=surveyed.whole), sources)
+        kept = self.add_rows(past.with_survey(surveyed.whole), sources)
         fresh = self._on_new_nodes(old, surveyed, share)
         carried = self._carry(past, alpha, fresh)
         fresh = self.add_rows(replace(fresh, gram=carried), sources)
@@ -88,13 +90,18 @@ class Redraw(StreamFit):
             whole.columns.count, max(size, int(_total_weight(whole.sample) / sample.weight.max()))
         )
         columns = replace(measure(sample.X, CPU), count=count)
-        self.survey = shaping = Survey(columns, whole.target_size, sample)
-        scaler = fit_scaler(self.settings.layer.scaling, shaping)
-        if scaler.kind == "robust":  # idle rows would narrow the quartiles
-            recent = replace(new, sample=new.sample.head(size))
-            scale = fit_scaler("robust", recent).scale * varying_columns(recent)
-            scaler = replace(scaler, scale=np.maximum(scaler.scale, scale))
-        return replace(self.empty_totals(scaler, whole.columns.count), survey=whole)
+        self.survey, self._recent = (
+            Survey(columns, whole.target_size, sample),
+            replace(new, sample=new.sample.head(size)),
+        )
+        return self.empty_totals(whole.columns.count).with_survey(whole)
+
+    def fit_scalers(self) -> list[Scaler]:
+        scalers = super().fit_scalers()
+        if self._recent is not None and scalers[0].kind == "robust":  # idle rows narrow quartiles
+            scale = fit_scaler("robust", self._recent).scale * varying_columns(self._recent)
+            scalers[0] = replace(scalers[0], scale=np.maximum(scalers[0].scale, scale))
+        return scalers
 
     def _carry(self, past: Totals, alpha: float, fresh: Totals) -> np.ndarray:
         """The Gram matrix of the past rows on the fresh nodes."""
@@ -108,7 +115,9 @@ class Redraw(StreamFit):
         outputs = features.predict(sample.X, features.load(coef, intercept))
         # A row's own residual counts with its own weight, so a sample of all rows loses nothing.
         weight = sample.represented_weight
-        own = np.where(past.coverage.is_unseen(sample), 1.0, sample.weight / weight)[:, None]
+        own = np.where(
+            past.coverage.is_unseen(sample, past.layer.coder), 1.0, sample.weight / weight
+        )[:, None]
         residuals = own * (sample.coding.encode(sample.y) - outputs)
         rows = Rows(sample.X, outputs + residuals, weight, Coding("regression", intercept.shape))
         gram = backend.to_host(gather_gram(replace(self.problem(fresh), source=rows)))

@@ -196,10 +196,22 @@ class Stream(ABC):
     def uncertainty(self) -> Uncertainty:
         return self.memo.get("uncertainty", self._calibrate)
 
+    def codes_in_use(self, j: int) -> np.ndarray:
+        """Column j of every row that is still held, and its levels in every layer."""
+        parts = [self.checkpoint.past, self.checkpoint.content, self.held, *self.pending]
+        parts += [self.checkpoint.totals] if isinstance(self.held, Chunk) else []
+        codes = [part.X[:, j] for part in parts if isinstance(part, Chunk)]
+        for totals in (part for part in parts if isinstance(part, Totals)):
+            coder, codes = totals.layer.coder, [*codes, totals.survey.sample.X[:, j]]
+            codes += [coder.levels[coder.indicators == j]] if coder else []
+        return np.concatenate(codes)
+
     def _is_due(self, update: Update, chunk: Chunk | None = None) -> bool:
         """Whether enough has changed since the last checkpoint to take another."""
         last, now, forgetting = self.checkpoint, update.schema.coding, update.settings.forgetting
         if now.kind == "classes" and len(now.labels) > len(last.schema.coding.labels):
+            return True
+        if update.schema.kinds != last.schema.kinds:
             return True
         if update.settings.options.outputs != last.settings.options.outputs:
             return True

@@ -11,7 +11,6 @@ from gpuelm.backend import CPU
 from gpuelm.data import Coding, Rows, Sample, Source, Survey
 from gpuelm.data.sample import class_boost, class_totals
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.scaling import Scaler
 from gpuelm.linalg.gram import diagonal_of, gather_gram
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import gram_solver_bytes, stream_bytes
@@ -42,6 +41,11 @@ class Totals:
         """The largest input, target and weight."""
         survey, ends = self.survey, [self.survey.columns.minimum, self.survey.columns.maximum]
         return np.array([np.abs(ends).max(), survey.target_size, survey.sample.weight.max()])
+
+    def with_survey(self, survey: Survey) -> "Totals":
+        """Ready for the rows that this survey adds."""
+        layer = self.layer.filling() if survey.columns.missing.any() else self.layer
+        return replace(self, layer=layer, survey=survey)
 
     def recoded(self, coding: Coding) -> "Totals":
         """The same rows as targets among more classes, of which they are negative examples."""
@@ -86,8 +90,8 @@ class StreamFit(Fit):
         with copy(self).running() as fit:
             totals = totals and totals.recoded(self.schema.coding)
             fit.survey = whole = fit.survey_sources(totals, sources).whole
-            totals = totals or fit.empty_totals(None, whole.columns.count)
-            return fit.add_rows(replace(totals, survey=whole), sources)
+            totals = totals or fit.empty_totals(whole.columns.count)
+            return fit.add_rows(totals.with_survey(whole), sources)
 
     def extend(self, totals: Totals, *sources: Source) -> Totals | None:
         """As ``absorb``, or None if the rows lie outside what the nodes were drawn for."""
@@ -95,10 +99,10 @@ class StreamFit(Fit):
             whole, new, _ = fit.survey_sources(
                 totals := totals.recoded(self.schema.coding), sources
             )
-            coverage, has_left = totals.coverage.after(new, whole.columns.count)
+            coverage, has_left = totals.coverage.after(new, totals.layer.coder, whole.columns.count)
             if has_left and totals.layer.init != "given":
                 return None
-            return fit.add_rows(replace(totals, survey=whole, coverage=coverage), sources)
+            return fit.add_rows(replace(totals.with_survey(whole), coverage=coverage), sources)
 
     def _decay(self, rows: Source) -> float:
         return getattr(rows, "decay", self.settings.forgetting**rows.n_rows)
@@ -118,12 +122,12 @@ class StreamFit(Fit):
         assert whole and new
         return Surveyed(whole, new, decay)
 
-    def empty_totals(self, scaler: Scaler | None, n_rows: int) -> Totals:
+    def empty_totals(self, n_rows: int) -> Totals:
         """Draw a layer for the surveyed rows, which stand for `n_rows`."""
         budget, dtype = self.budget, self.settings.dtype.replace("auto", "float64")
         self.reserve_layer()
-        layer = self.draw_layer(self.fit_features(scaler), dtype)
-        self.budget, coverage = budget, Coverage.of(self.survey, layer.scaler, n_rows)
+        layer = self.draw_layer(self.fit_features(), dtype)
+        self.budget, coverage = budget, Coverage.of(self.survey, layer.coder, n_rows)
         return Totals(layer, self.centering(layer), np.zeros(()), self.survey, coverage)
 
     def add_rows(self, totals: Totals, sources: Sequence[Source]) -> Totals:

@@ -1,0 +1,143 @@
+"""The columns of a data frame or an object array, each as numbers or as text."""
+
+import datetime
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Complex, Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuelm.data.tally import is_missing_label
+
+_EPOCH, _SECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(seconds=1)
+_AS_OBJECTS = nw.String, nw.Categorical, nw.Enum, nw.Object, nw.Unknown
+
+
+class EntryError(TypeError, ValueError):
+    """An entry of X is no single value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """One column. `kind` is "number", "time", "zoned", "duration", "text" or "empty".
+
+    `numbers` has NaN for a gap, and times in seconds since 1970. It is None for text.
+    """
+
+    kind: str
+    numbers: np.ndarray | None
+    entries: Callable[[], list[Any]]
+    is_categorical: bool = False
+
+
+def is_gap(entry: Any) -> bool:
+    return not entry.strip() if isinstance(entry, str) else is_missing_label(entry)
+
+
+def as_text(entry: Any) -> str:
+    if isinstance(entry, bytes):
+        return entry.decode(errors="backslashreplace")
+    return str(int(entry) if isinstance(entry, float) and entry.is_integer() else entry)
+
+
+def _seconds(times: Any) -> Any:
+    """Every unit gives the same bits, as all pass through microseconds."""
+    ticks = times.astype(f"{times.dtype.kind}8[us]")
+    return np.where(np.isnat(ticks), np.nan, ticks.astype(np.int64) / 1e6)
+
+
+def _read_entry(entry: Any) -> tuple[str, float]:
+    """An entry's kind, and its number unless it is text."""
+    if isinstance(entry, np.datetime64 | np.timedelta64):
+        return "time" if entry.dtype.kind == "M" else "duration", _seconds(entry)
+    if isinstance(entry, Real | Decimal | np.bool_):
+        return "number", float(entry)
+    if isinstance(entry, Complex):
+        raise ValueError(f"Complex data not supported, but X holds {entry!r}.")
+    if isinstance(entry, datetime.time):  # a time of day is the time since midnight
+        entry = datetime.datetime.combine(_EPOCH, entry, None) - _EPOCH
+    if isinstance(entry, datetime.timedelta):
+        return "duration", entry // datetime.timedelta.resolution / 1e6
+    entry = getattr(entry, "start_time", entry)  # of a period
+    if not isinstance(entry, datetime.date):
+        return "text", np.nan
+    if not isinstance(entry, datetime.datetime):
+        entry = datetime.datetime.combine(entry, datetime.time())
+    offset = entry.utcoffset()
+    since = entry.replace(tzinfo=None) - _EPOCH - (offset or 0 * _SECOND)
+    return "time" if offset is None else "zoned", _read_entry(since)[1]
+
+
+def _of_objects(entries: list[Any], name: Any, is_categorical: bool = False) -> Cells:
+    try:
+        distinct = set(entries)
+    except TypeError as error:
+        raise EntryError(
+            f"Column {name!r} of X holds nested values ({error}), but each argument must be a "
+            "string, a date or a number. Spread them over several columns, or drop it."
+        ) from None
+    read = {}
+    for entry in distinct:
+        read[entry] = ("", np.nan) if is_gap(entry) else _read_entry(entry)
+        if read[entry][0] == "text":
+            return Cells("text", None, lambda: entries, is_categorical)
+    kinds = {kind for kind, _ in read.values()} - {""}
+    if len(kinds) > 1:
+        examples = {kind: repr(entry) for entry, (kind, _) in read.items() if kind}
+        listing = " and ".join(examples.values())
+        raise ValueError(f"Column {name!r} of X mixes values such as {listing}. Give it one type.")
+    numbers = np.fromiter((read[entry][1] for entry in entries), np.float64, len(entries))
+    return Cells(min(kinds, default="empty"), numbers, lambda: entries, is_categorical)
+
+
+def _of_array(values: np.ndarray, name: Any) -> Cells:
+    if values.dtype.kind not in "biufMm":
+        return _of_objects(values.tolist(), name)
+    kind = {"M": "time", "m": "duration"}.get(values.dtype.kind, "number")
+    numbers = values if kind == "number" else _seconds(values)
+    return Cells("empty" if (numbers != numbers).all() else kind, numbers, values.tolist)
+
+
+class Frame:
+    """A table of any library that narwhals knows, or a 2-D array. pandas counts as `is_numpy`."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table if isinstance(table, np.ndarray) else nw.from_native(table)
+        self.shape: tuple[int, int] = self._table.shape
+        self.is_numpy = isinstance(table, np.ndarray) or hasattr(table, "iloc")
+        self.names = list(getattr(self._table, "columns", range(self.shape[1])))
+
+    def at(self, rows: np.ndarray) -> "Frame":
+        return self if len(rows) == self.shape[0] else Frame(self._table[rows])
+
+    def cells(self, j: int) -> Cells:
+        if isinstance(self._table, np.ndarray):
+            return _of_array(self._table[:, j], j)
+        series = self._table.get_column(name := self.names[j])
+        if isinstance(dtype := series.dtype, _AS_OBJECTS) or dtype.is_nested():
+            return _of_objects(series.to_list(), name, isinstance(dtype, nw.Categorical | nw.Enum))
+        found = _of_array(series.to_numpy(), name)
+        is_zoned = found.kind == "time" and getattr(dtype, "time_zone", None)
+        return Cells("zoned" if is_zoned else found.kind, found.numbers, series.to_list)
+
+
+def frame_of(X: Any) -> Frame | None:
+    """X as a frame, unless it is an array of numbers or a pandas frame of NumPy's numbers."""
+    if isinstance(X, np.ndarray):
+        return Frame(X) if X.ndim == 2 and X.dtype.kind in "OSUTMm" else None
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a LazyFrame. Pass X.collect().")
+    if nw.dependencies.is_pandas_dataframe(X) and X.shape[1] and has_plain_numbers(X):
+        return None
+    return Frame(X) if nw.dependencies.is_into_dataframe(X) else None
+
+
+def has_plain_numbers(X: Any) -> bool:
+    """Whether all the columns of a pandas or Dask frame are of NumPy's numbers, or sparse."""
+    return all(
+        dtype.kind in "biuf" and isinstance(getattr(dtype, "subtype", dtype), np.dtype)
+        for dtype in set(X.dtypes)
+    )

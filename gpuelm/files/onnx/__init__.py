@@ -1,0 +1,3 @@
+"""Export to ONNX. Private."""
+
+from gpuelm.files.onnx.model import export

@@ -1,0 +1,104 @@
+"""A layer's stages and nodes as ONNX operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuelm.backend import NodeArrays
+from gpuelm.files.onnx.graph import Graph
+from gpuelm.hidden.coder import GAP, Coder
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler, Taper
+
+_OPERATORS = {"sigmoid": "Sigmoid", "rbf": "Exp", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}
+
+
+# onnxruntime's optimiser reads a constant of one entry as float32, even in a float64 graph. It
+# folds such a factor into a MatMul, and drops a step that then seems to add 0 or to divide by 1. So
+# every product is a Gemm, the intercept comes by Sum, and the scaling is negated above and below.
+
+
+def _scale(graph: Graph, X: str, stage: Scaler) -> str:
+    return graph("Div", graph("Sub", stage.center, X), -stage.scale)
+
+
+def _clip(graph: Graph, X: str, stage: Clip) -> str:
+    Z = graph("Clip", X, -HARD_LIMIT, HARD_LIMIT)
+    if not stage.soft:
+        return Z
+    bend = graph("Add", graph("Mul", graph("Mul", Z, Z), 1 / SOFT_LIMIT**2), 1.0)
+    return graph("Div", Z, graph("Sqrt", bend))
+
+
+def _taper(graph: Graph, X: str, stage: Taper) -> str:
+    Z = graph("Clip", X, -HARD_LIMIT, HARD_LIMIT)
+    share = graph("Div", stage.limit, graph("Max", graph("Abs", Z), stage.limit))
+    share = graph("Mul", share, share)
+    return graph("Mul", graph("Mul", Z, stage.weight), graph("Mul", share, share))
+
+
+def _code(graph: Graph, X: str, coder: Coder) -> str:
+    def columns(positions: np.ndarray) -> str:
+        return graph("Gather", X, positions, axis=1)
+
+    def filled(x: str, fills: Any) -> str:
+        return graph("Where", graph("IsNaN", x), fills, x)
+
+    parts = [filled(columns(coder.quantities), coder.fills)] if len(coder.fills) else []
+    if len(coder.flags):
+        parts.append(graph.cast(graph("IsNaN", columns(coder.flags)), "bool", "float64"))
+    if len(coder.waves):
+        angles = graph(
+            "Sum", graph("Mul", columns(coder.waves), 2 * np.pi / coder.periods), coder.phases
+        )
+        parts.append(filled(graph("Sin", angles), 0.0))
+    if len(coder.indicators):
+        x = graph("Equal", filled(columns(coder.indicators), GAP), coder.levels)
+        x, members = (
+            graph.cast(x, "bool", "float64"),
+            1.0 * (coder.indicators[:, None] == coder.categories),
+        )
+        rest = graph("Gemm", x, -members, np.ones(len(coder.categories)))
+        parts += [graph("Gemm", rest, members.T * coder.shares, x), rest]
+    elif len(coder.categories):
+        parts.append(
+            graph.cast(
+                graph("Not", graph("IsNaN", filled(columns(coder.categories), 0.0))),
+                "bool",
+                "float64",
+            )
+        )
+    return graph.join(parts)
+
+
+_STAGES: dict[type, Callable[[Graph, str, Any], str]] = {Coder: _code, Scaler: _scale, Clip: _clip}
+
+
+def features(graph: Graph, layer: Layer) -> tuple[list[str], str | None]:
+    """Each group's outputs in the layer's dtype, and the direct links in float64."""
+    Z = links = graph.X
+    for stage in layer.stages:
+        Z = _STAGES[type(stage)](graph, Z, stage)
+        links = Z if stage.feeds_links else links
+    links = _taper(graph, links, layer.taper) if layer.taper else links
+    Z = graph.cast(Z, "float64", layer.dtype)
+    groups = [_nodes(graph, Z, group.arrays, layer.dtype) for group in layer.groups]
+    return groups, links if layer.direct_links else None
+
+
+def _nodes(graph: Graph, Z: str, nodes: NodeArrays, dtype: str) -> str:
+    matrix, is_radial = nodes.affine(dtype), nodes.activation.is_radial
+    inputs = graph.join([Z, graph("ReduceSumSquare", Z, axes=[1])]) if is_radial else Z
+    x = graph("Gemm", inputs, matrix[:-1], matrix[-1])
+    x = graph("Min", x, np.zeros((), dtype)) if is_radial else x
+    return graph(_OPERATORS[nodes.activation.name], x)
+
+
+def flag_bad_rows(graph: Graph, values: str) -> str:
+    """Add 0 to rows of finite inputs and NaN to the others, which clipping would hide."""
+    return graph(
+        "Add",
+        values,
+        graph("ReduceSumSquare", graph("Sub", graph.checked, graph.checked), axes=[1]),
+    )

@@ -1,0 +1,120 @@
+"""A fitted estimator as an ONNX graph."""
+
+import json
+from functools import partial, reduce
+from importlib import import_module
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuelm._version import VERSION
+from gpuelm.backend import CPU
+from gpuelm.files.onnx.features import features, flag_bad_rows
+from gpuelm.files.onnx.graph import Graph
+from gpuelm.files.onnx.inputs import add_inputs
+from gpuelm.training.calibration import Calibration
+from gpuelm.training.state import Fitted, FittedLayer, Model
+
+_OPSET, _ML_OPSET, _IR_VERSION = 17, 3, 8
+
+
+def export(name: str, state: Fitted | FittedLayer) -> Any:
+    """The ``onnx.ModelProto`` that ``gpuelm.to_onnx`` describes."""
+    try:
+        onnx = import_module("onnx")
+    except ImportError as error:
+        raise ImportError(
+            "to_onnx needs the onnx package. Install it with: pip install onnx"
+        ) from error
+
+    graph, schema = Graph(onnx), state.schema
+    add_inputs(graph, schema, state.model.layer.coder is not None)
+    metadata = {} if schema.names is None else {"feature_names": schema.names.tolist()}
+    if isinstance(state, FittedLayer):
+        (groups, links), dtype = features(graph, state.layer), state.layer.dtype
+        groups += [] if links is None else [graph.cast(links, "float64", dtype)]
+        H = flag_bad_rows(graph, graph.cast(graph.join(groups), dtype, "float64"))
+        graph.output("hidden", H, "float64", state.layer.n_columns)
+    elif schema.coding.kind == "regression":
+        graph.output("prediction", _outputs(graph, state.model), "float64", *schema.coding.shape)
+    else:
+        _classify(graph, state)
+        metadata["classes"] = _labels(schema.coding.labels).tolist()
+
+    domains = {"": _OPSET} | {node.domain: _ML_OPSET for node in graph.nodes if node.domain}
+    proto = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, name, graph.inputs, graph.outputs, graph.constants),
+        opset_imports=[onnx.helper.make_opsetid(*pair) for pair in domains.items()],
+        ir_version=_IR_VERSION,
+        producer_name="gpuelm",
+        producer_version=VERSION,
+    )
+    onnx.helper.set_model_props(proto, {key: json.dumps(item) for key, item in metadata.items()})
+    return proto
+
+
+def _outputs(graph: Graph, model: Model) -> str:
+    """``H @ coef.T + intercept`` in float64, (N, K)."""
+    (groups, links), readout = features(graph, model.layer), model.output_weights(CPU)
+    total: Any = readout.intercept
+    for H, coef in zip(groups, readout.groups, strict=True):
+        part = graph.cast(graph("Gemm", H, coef, transB=1), model.layer.dtype, "float64")
+        total = graph("Sum", part if readout.unit == 1 else graph("Mul", part, readout.unit), total)
+    if links is not None:
+        total = graph("Add", total, graph("Gemm", links, readout.links))
+    return flag_bad_rows(graph, total)
+
+
+def _logits(graph: Graph, outputs: str, calibration: Calibration) -> str:
+    edge, pieces = np.finfo(np.float64).max, []
+    lows, highs = [-edge, *calibration.knots], [*calibration.knots, edge]
+    for slope, low, high in zip(calibration.slopes, lows, highs, strict=True):
+        piece = graph("Sub", graph("Clip", outputs, low, high), min(max(0.0, low), high))
+        pieces.append(graph("Mul", piece, slope))
+    return reduce(partial(graph, "Add"), pieces)
+
+
+def _classify(graph: Graph, state: Fitted) -> None:
+    coding, labels = state.schema.coding, _labels(state.schema.coding.labels)
+    assert isinstance(state.uncertainty, Calibration)
+    outputs = _outputs(graph, state.model)
+    logits, row = _logits(graph, outputs, state.uncertainty), [len(labels)]
+    if coding.kind == "multilabel":
+        graph.output("label", _is_positive(graph, outputs), "int64", *row)
+        graph.output("probabilities", _expit(graph, logits), "float64", *row)
+    else:
+        binary = len(labels) == 2
+        choice = _is_positive(graph, outputs) if binary else graph("ArgMax", outputs, axis=1)
+        graph.output("label", graph("Gather", labels, choice), labels.dtype)
+        if binary:
+            both = graph("Gemm", logits, np.array([[-1.0, 1.0]]))
+            graph.output("probabilities", _expit(graph, both), "float64", *row)
+            row = []
+        else:
+            graph.output("probabilities", graph("Softmax", logits, axis=1), "float64", *row)
+    graph.output("logits", logits, "float64", *row)
+
+
+def _is_positive(graph: Graph, values: str) -> str:
+    return graph.cast(graph("Greater", values, 0.0), "bool", "int64")
+
+
+def _expit(graph: Graph, logits: str) -> str:
+    """``1 / (1 + exp(-logits))``. onnxruntime's Sigmoid loses the digits of small probabilities."""
+    return graph("Reciprocal", graph("Add", graph("Exp", graph("Neg", logits)), 1.0))
+
+
+def _labels(labels: np.ndarray) -> np.ndarray:
+    """The labels in a type that ONNX has: their own if they are numbers, and otherwise text."""
+    if labels.dtype == object:
+        if all(isinstance(label, bool | np.bool_) for label in labels):
+            return labels.astype(bool)
+        if all(isinstance(label, Integral) and -(2**63) <= int(label) < 2**63 for label in labels):
+            return labels.astype(np.int64)
+        if all(isinstance(label, float) for label in labels):
+            return labels.astype(np.float64)
+    elif labels.dtype.kind in "biuf" and labels.dtype.itemsize <= 8:
+        return labels.astype(labels.dtype.newbyteorder("="))
+    text = [x.decode(errors="backslashreplace") if isinstance(x, bytes) else str(x) for x in labels]
+    return np.array(text, object)

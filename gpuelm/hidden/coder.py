@@ -1,0 +1,222 @@
+"""The stage that turns a table's columns into inputs, a block of rows at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from array_api_compat import device
+from scipy.sparse import issparse
+
+from gpuelm._cache import cached_property
+from gpuelm.backend import CPU, Array, Backend
+from gpuelm.data import Columns, Survey, Types
+from gpuelm.data.column_types import NUMBER, UNKNOWN
+from gpuelm.data.survey import measure
+from gpuelm.hidden.scaling import Scaler
+from gpuelm.hidden.stages import Chain, Stage
+
+#: The value that stands for a gap among a category's levels.
+GAP = -1e308
+_DAY = 86_400.0
+PERIODS = {"day": _DAY, "week": 7 * _DAY, "year": 365.2425 * _DAY}
+# A period counts if the times span it so often.
+_SEVERAL = 2
+# Of more than so many levels, one needs so many sampled rows to get an input.
+_FEW_LEVELS, _FEWEST_ROWS = 16, 3
+_FLAG_SCALE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Coder(Stage):
+    """The inputs come in five runs. For x in the column that the first array of each names:
+
+    - `quantities`: x, or its `fills` for a gap;
+    - `flags`: 1 for a gap;
+    - `waves`: ``sin(2π x / periods + phases)``, or 0 for a gap;
+    - `indicators`: 1 if x is its `levels`, or else its `shares` if x is none of that column's;
+    - `categories`: 1 if x is none of that column's levels.
+
+    `shares` are 0 unless the sample had no such rows to learn from. The columns that are
+    `complete` had no gap.
+    """
+
+    complete: Array
+    quantities: Array
+    fills: Array
+    flags: Array
+    waves: Array
+    periods: Array
+    phases: Array
+    indicators: Array
+    levels: Array
+    shares: Array
+    categories: Array
+
+    @property
+    def feeds_links(self) -> bool:
+        return True
+
+    @classmethod
+    def filling(cls, fills: np.ndarray) -> "Coder":
+        """The coder that only fills gaps."""
+        none, empty, n = np.zeros(0, np.int64), np.zeros(0), len(fills)
+        return cls(
+            np.ones(n, bool),
+            np.arange(n),
+            fills,
+            none,
+            none,
+            empty,
+            empty,
+            none,
+            empty,
+            empty,
+            none,
+        )
+
+    @property
+    def sources(self) -> np.ndarray:
+        """Each input's column."""
+        return np.concatenate(
+            [self.quantities, self.flags, self.waves, self.indicators, self.categories]
+        )
+
+    def to(self, backend: Backend) -> "Coder":
+        return Coder(*(backend.upload(getattr(self, field.name)) for field in fields(self)))
+
+    @cached_property
+    def _is_member(self) -> Array:
+        return self.indicators[:, None] == self.categories
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        x = xp.take(X, self.quantities, axis=1) if self.fills.shape[0] else X[:, :0]
+        parts = [xp.where(xp.isnan(x), self.fills, x)]
+        if self.flags.shape[0]:
+            parts.append(xp.astype(xp.isnan(xp.take(X, self.flags, axis=1)), X.dtype))
+        if self.waves.shape[0]:
+            x = xp.sin(xp.take(X, self.waves, axis=1) * (2 * np.pi / self.periods) + self.phases)
+            parts.append(xp.where(xp.isnan(x), 0.0, x))
+        if not self.indicators.shape[0]:
+            parts.append(
+                xp.ones((X.shape[0], self.categories.shape[0]), dtype=X.dtype, device=device(X))
+            )
+        else:
+            x = xp.take(xp.where(xp.isnan(X), GAP, X), self.indicators, axis=1)
+            x, members = xp.astype(x == self.levels, X.dtype), xp.astype(self._is_member, X.dtype)
+            rest = 1 - x @ members
+            x += rest @ (members.T * self.shares)
+            parts += [x, rest]
+        return xp.concat(parts, axis=1)
+
+    def is_rare(self, j: int, x: np.ndarray) -> np.ndarray:
+        """Which entries of category j are none of its levels."""
+        return ~np.isin(np.where(np.isnan(x), GAP, x), self.levels[self.indicators == j])
+
+    def names(self, columns: np.ndarray, types: Types) -> Iterator[str]:
+        yield from columns[self.quantities]
+        yield from (f"{name}_missing" for name in columns[self.flags])
+        periods = {period: name for name, period in PERIODS.items()}
+        for j, period, phase in zip(self.waves, self.periods, self.phases, strict=True):
+            yield f"{columns[j]}_{periods.get(period, period)}_{'cos' if phase else 'sin'}"
+        texts = {j: {code: text for text, code in c.levels.items()} for j, c in types.items()}
+        for j, level in zip(self.indicators.tolist(), self.levels.tolist(), strict=True):
+            text = texts.get(j, {}).get(level, f"{level:.16g}")
+            yield f"{columns[j]}_missing" if level == GAP else f"{columns[j]}={text}"
+        yield from (f"{name}_rare" for name in columns[self.categories])
+
+    def survey(self, survey: Survey) -> Survey:
+        """The survey of the inputs."""
+        sample, own, n = survey.sample, survey.columns, len(self.fills)
+        with sample.home.active():
+            X = Chain((self,), sample.home)(sample.X)[0]
+            measured = measure(X, sample.home)
+        names = "minimum", "maximum", "mean", "std"
+        exact = (
+            np.r_[getattr(own, name)[self.quantities], getattr(measured, name)[n:]]
+            for name in names
+        )
+        columns = Columns(
+            own.count, **dict(zip(names, exact, strict=True)), missing=measured.missing
+        )
+        return replace(survey, columns=columns, sample=replace(sample, X=X))
+
+    def scaler(self, scaler: Scaler, inputs: Columns) -> Scaler:
+        """Extend the columns' scaler. A category's levels together vary as one input does."""
+        n, m, sources = len(self.fills), len(self.indicators) + len(self.categories), self.sources
+        center = np.r_[scaler.center[self.quantities], inputs.mean[n:]]
+        if scaler.kind is None:
+            return Scaler(None, center, np.full(len(center), scaler.scale[0]))
+        coded = slice(len(sources) - m, len(sources))
+        spreads = np.sqrt(np.bincount(sources[coded], inputs.std[coded] ** 2, len(self.complete)))
+        scales = np.full(len(self.flags), _FLAG_SCALE), np.ones(len(self.waves))
+        scale = np.r_[
+            scaler.scale[self.quantities], *scales, spreads[sources[coded]].clip(_FLAG_SCALE)
+        ]
+        return Scaler(scaler.kind, center, scale)
+
+
+def _periods(times: np.ndarray, span: float) -> list[float]:
+    """Those that the times span several times over, and within which they vary."""
+    times = times[~np.isnan(times)]
+    return [p for p in PERIODS.values() if span >= _SEVERAL * p and len(np.unique(times % p)) > 1]
+
+
+def _common_levels(x: np.ndarray, is_text: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The levels that deserve an input, commonest first, and their counts. Codes play no part."""
+    x = x[(x != UNKNOWN) | (not is_text)]
+    levels, first, counts = np.unique(
+        np.where(np.isnan(x), GAP, x), return_index=True, return_counts=True
+    )
+    order = np.lexsort([first, -counts])
+    order = order if len(order) <= _FEW_LEVELS else order[counts[order] >= _FEWEST_ROWS]
+    return levels[order], counts[order]
+
+
+def fit_coder(survey: Survey, types: Types, fills: np.ndarray, most_levels: int) -> Coder | None:
+    """The coder for these columns, or None for complete numbers."""
+    own, sample = survey.columns, survey.sample
+    if not types and not own.missing.any():
+        return None
+    kinds = np.array([types.get(j, NUMBER).kind for j in range(len(fills))])
+    is_category, typed = np.isin(kinds, ("category", "text")), sorted(types)
+    quantities = np.flatnonzero(
+        ~is_category
+        & ((kinds != "unused") & (kinds != "empty") | (set(kinds) <= {"unused", "empty"}))
+    )
+    with sample.home.active():
+        X = (
+            sample.X[:, typed].toarray()
+            if issparse(sample.X)
+            else sample.home.to_host(sample.X)[:, typed]
+        )
+    values = dict(zip(typed, CPU.cast(X, "float64").T, strict=True))
+    times, spans = np.flatnonzero(np.isin(kinds, ("time", "zoned"))), own.maximum - own.minimum
+    waves = [
+        (j, p, phase)
+        for j in times.tolist()
+        for p in _periods(values[j], spans[j])
+        for phase in (0, np.pi / 2)
+    ]
+    levels = [
+        (j, level, count)
+        for j in np.flatnonzero(is_category).tolist()
+        for level, count in zip(*_common_levels(values[j], kinds[j] == "text"), strict=True)
+    ]
+    (wave, period, phase), table = np.array(waves).reshape(-1, 3).T, np.reshape(levels, (-1, 3))
+    column, level, count = table[np.sort(np.argsort(-table[:, 2], kind="stable")[:most_levels])].T
+    column = column.astype(np.int64)
+    has_no_rest = np.bincount(column, count)[column] == sample.n_rows
+    return Coder(
+        own.missing == 0,
+        quantities,
+        fills[quantities],
+        quantities[own.missing[quantities] > 0],
+        wave.astype(np.int64),
+        period.copy(),
+        phase.copy(),
+        column,
+        level.copy(),
+        has_no_rest * count / sample.n_rows,
+        np.flatnonzero(is_category),
+    )
