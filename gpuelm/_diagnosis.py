@@ -23,6 +23,7 @@ from gpuelm.backend.memory import format_bytes
 _TOLERANCES = {"float32": 2e-3, "float64": 1e-8}
 _HALF_TOLERANCE = 2e-2
 _ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
+_KERNELS = {"laplacian": lambda r: np.exp(-r), "cauchy": lambda r: 1 / (1 + r**2)}
 _SOLVERS: Any = {"svd": {"rank": None}, "lanczos": {"rank": None}, "sketch": {"tol": 1e-20}}
 _ALPHA = 0.5
 
@@ -38,12 +39,16 @@ def _error(estimator: Any, H: np.ndarray | None, X: np.ndarray, y: np.ndarray) -
     return float(np.abs(model.predict(X) - H @ coef - y.mean()).max() / y.std())
 
 
+def _kernel_error(model: Any, K: np.ndarray, X: np.ndarray, y: np.ndarray) -> float:
+    expected = K @ np.linalg.solve(K + _ALPHA * np.eye(len(K)), y)
+    return float(np.abs(model.fit(X, y).predict(X) - expected).max() / y.std())
+
+
 def _trials(device: str, kind: str) -> Iterator[tuple[str, Callable[[], float]]]:
     """`kind` is a dtype, or "tensor cores"."""
     rng, is_half = np.random.default_rng(0), kind == "tensor cores"
     dtype = "float32" if is_half else kind
     common: dict[str, Any] = {"alpha": _ALPHA, "dtype": dtype, "device": device, "scaling": None}
-    common["direct_links"] = False
     for n_features in 5, 150:  # narrow and wide inputs take different kernels
         X = rng.standard_normal((331, n_features)) / np.sqrt(n_features / 5)
         y = np.sin(X.sum(axis=1))
@@ -55,6 +60,10 @@ def _trials(device: str, kind: str) -> Iterator[tuple[str, Callable[[], float]]]
             model = gpuelm.ELMRegressor(activation=activation, init=init, solver="direct", **common)
             model.set_params(tensor_cores=is_half)
             yield f"{activation} nodes, {n_features} inputs", partial(_error, model, H, X, y)
+        for kernel, function in _KERNELS.items() if not is_half else ():
+            model = gpuelm.KernelELMRegressor(kernel, gamma=1.0, fit_intercept=False, **common)
+            K = function(cdist(X, X))
+            yield f"{kernel} nodes, {n_features} inputs", partial(_kernel_error, model, K, X, y)
     if is_half:
         return
     init, H = layers["sigmoid"]

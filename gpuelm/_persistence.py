@@ -4,13 +4,25 @@ import os
 from typing import Any
 
 from gpuelm.backend.devices import check_device
+from gpuelm.estimators.auto import AutoELMClassifier, AutoELMRegressor
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
+from gpuelm.estimators.kernel import KernelELMClassifier, KernelELMRegressor
 from gpuelm.files import onnx, storage
 
-_CLASSES = ELMRegressor, ELMClassifier, HiddenLayer, GrowingELMRegressor, GrowingELMClassifier
+_CLASSES = (
+    ELMRegressor,
+    ELMClassifier,
+    HiddenLayer,
+    GrowingELMRegressor,
+    GrowingELMClassifier,
+    KernelELMRegressor,
+    KernelELMClassifier,
+    AutoELMRegressor,
+    AutoELMClassifier,
+)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:

@@ -1,11 +1,11 @@
 // Hidden nodes: their activations, and a tile of their inputs held in registers.
 // Needs common.cuh.
 
-enum Activation { SIGMOID, RBF, TANH, RELU, SINE };
+enum Activation { SIGMOID, RBF, TANH, RELU, SINE, LAPLACIAN, CAUCHY };
 
 // Radial nodes take the squared distance from a centre, and the others a product with weights.
 template <Activation G>
-constexpr bool IS_RADIAL = G == RBF;
+constexpr bool IS_RADIAL = G == RBF || G == LAPLACIAN || G == CAUCHY;
 
 // sin() keeps a table for huge arguments in local memory. Counting in half turns needs none, and
 // adds one rounding error to an argument that already has several.
@@ -24,6 +24,14 @@ __device__ __forceinline__ double sine(double z) {
     return (whole == 2 * rint(0.5 * whole) ? x : -x) * series;
 }
 
+// sqrt() calls a subroutine for special arguments. This is good to a few ulps, and adds a number
+// far below any squared distance that matters, so that 0 gives 0.
+template <typename T>
+__device__ __forceinline__ T root(T x) {
+    const T finite = x > T(1e30) ? T(1e30) : x;
+    return finite * rsqrt(finite + T(sizeof(T) == 4 ? 1e-30 : 1e-300));
+}
+
 // What node_output needs of a node: its bias, or -1 / width² if it is radial.
 template <Activation G, typename T>
 __device__ __forceinline__ T node_constant(T bias) {
@@ -34,6 +42,8 @@ __device__ __forceinline__ T node_constant(T bias) {
 template <Activation G, typename T>
 __device__ __forceinline__ T node_output(T x, T constant) {
     if (G == RBF) return exponential(x * constant);
+    if (G == LAPLACIAN) return exponential(-root(x * -constant));
+    if (G == CAUCHY) return reciprocal(T(1) - x * constant);
     const T z = x + constant;
     if (G == SIGMOID) return reciprocal(T(1) + exponential(-z));
     if (G == TANH) return tanh(z);

@@ -14,6 +14,11 @@ from tests.harness.tools import require_module
 
 METHODS = ("direct", "svd", "lanczos", "sketch", "growth", "stream", "dask")
 _ADDITIVE = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0), "sine": np.sin}
+RADIAL = {
+    "rbf": lambda r: np.exp(-(r**2)),
+    "laplacian": lambda r: np.exp(-r),
+    "cauchy": lambda r: 1 / (1 + r**2),
+}
 
 
 def node_arrays(activation, matrix, vector):
@@ -24,9 +29,9 @@ def node_arrays(activation, matrix, vector):
 def layer(draw, activation, n_rows, n_features, n_nodes):
     """Inputs, nodes and their exact outputs."""
     Z, weights, bias = draw(n_rows, n_features), draw(n_features, n_nodes), draw(n_nodes)
-    if activation == "rbf":
+    if activation in RADIAL:
         bias = (1 + np.abs(bias)) * np.sqrt(n_features)
-        H = np.exp(-cdist(Z, weights.T, "sqeuclidean") / bias**2)
+        H = RADIAL[activation](cdist(Z, weights.T) / bias)
     else:
         weights /= np.sqrt(n_features)
         H = _ADDITIVE[activation](Z @ weights + bias)

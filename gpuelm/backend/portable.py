@@ -9,7 +9,7 @@ Conventions that all backends keep:
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -118,6 +118,11 @@ class Backend:
     def split(self, task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
         """Run ``task(start, stop)`` on up to `workers` ranges that cover the rows, in order."""
         return [task(0, n_rows)]
+
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """``function`` of each of a few items, which each take long enough for a worker."""
+        parts = self.split(lambda i, j: list(map(function, items[i:j])), len(items), self.workers())
+        return [result for part in parts for result in part]
 
     # Indexing and small statistics
 

@@ -50,11 +50,6 @@ class LayerEstimator(BaseEstimator):
     _tried_device: str | None = None
 
     n_features_in_: int = fitted("schema.n_features")
-    scaling_: str | None = fitted("model.layer.scaler.kind")
-    init_: str = fitted("model.layer.init")
-    gain_: float = fitted("model.layer.gain")
-    direct_links_: bool = fitted("model.layer.direct_links")
-    dtype_: str = fitted("model.layer.dtype")
     device_: str = fitted("model.device")
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
@@ -141,7 +136,7 @@ class LayerEstimator(BaseEstimator):
     def _answer_for(self, table: Table, state: Any, question: Callable[..., Array]) -> Any:
         resources, model, schema = read_resources(self), state.model, state.schema
         rows = Rows(table.X, home=table.home.backend, read_bytes=read_bytes(resources.memory_limit))
-        flops = rows.n_rows * mapping_flops(rows.home, model.layer.n_inputs, model.layer.n_nodes)
+        flops = rows.n_rows * mapping_flops(rows.home, model.layer.depth, model.layer.n_nodes)
         warn = model.device != "cpu" or resources.device != self._tried_device
         backend = choose_backend(resources.device, rows.home, flops, warn=warn)
         coding, compute = schema.coding, partial(question, state, backend, table.output_dtype)
@@ -157,6 +152,16 @@ class LayerEstimator(BaseEstimator):
                     return coding.labels[holder.to_host(result)]
                 result = holder.take(holder.upload(coding.labels), result)
         return table.home.deliver(result, holder)
+
+
+class RandomNodes(LayerEstimator):
+    """An estimator whose layer is drawn, or given, as its parameters say."""
+
+    scaling_: str | None = fitted("model.layer.scaler.kind")
+    init_: str = fitted("model.layer.init")
+    gain_: float = fitted("model.layer.gain")
+    direct_links_: bool = fitted("model.layer.direct_links")
+    dtype_: str = fitted("model.layer.dtype")
 
 
 def _warn_of_gaps(gaps: set[int], layer: Layer, names: np.ndarray | None) -> None:

@@ -5,16 +5,15 @@ from typing import Any, Self
 import numpy as np
 
 from gpuelm._checks import draw_seed
-from gpuelm.data import read_dataset
 from gpuelm.estimators.base import fitted
-from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.estimators.predictors import Classifier, RandomPredictor, Regressor
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_settings
 from gpuelm.training.streams.online import next_stream, turn_of, when_resumable
 from gpuelm.training.streams.stream import Update
 
 
-class _ELM(Predictor):
+class _ELM(RandomPredictor):
     solver_: str = fitted("model.solver")
     rank_: int | None = fitted("model.rank")
     n_iter_: int = fitted("model.n_iter")
@@ -29,12 +28,9 @@ class _ELM(Predictor):
         Rows with the same label in `groups` are left out together whenever an error is estimated.
         """
         settings = read_settings(self).seeded(draw_seed(self.random_state))
-        types = self._column_types(X, is_batch=settings.resumable)
-        job = isinstance(self, Classifier), types, settings.resources.memory_limit, groups
-        dataset = read_dataset(X, y, sample_weight, *job)
-        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
+        source, schema = self._read(X, y, sample_weight, groups, settings)
         sequence = Update if settings.resumable else Fit
-        return self._keep(sequence(source, dataset.schema, settings).run())
+        return self._keep(sequence(source, schema, settings).run())
 
 
 class ELMRegressor(Regressor, _ELM):

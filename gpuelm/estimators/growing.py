@@ -7,12 +7,12 @@ import numpy as np
 from gpuelm._checks import draw_seed
 from gpuelm.data import is_dask, read_dataset
 from gpuelm.estimators.base import fitted
-from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.estimators.predictors import Classifier, RandomPredictor, Regressor
 from gpuelm.training.growth.sequence import Growth
 from gpuelm.training.growth.settings import check_continuation, read_growth
 
 
-class _GrowingELM(Predictor):
+class _GrowingELM(RandomPredictor):
     n_hidden_: int = fitted("model.layer.n_nodes")
     history_: dict[str, np.ndarray] = fitted("history")
 

@@ -11,7 +11,7 @@ from gpuelm._checks import draw_seed
 from gpuelm.backend import choose_backend, to_numpy
 from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
 from gpuelm.data.inputs import check_table, feature_names, is_dask
-from gpuelm.estimators.base import LayerEstimator
+from gpuelm.estimators.base import RandomNodes
 from gpuelm.training.answers import features
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_count, read_layer_settings
@@ -30,7 +30,7 @@ def _are_labels(y: Any) -> bool:
     return values.dtype.kind not in "iu" or len(np.unique(values)) <= _MOST_CLASSES
 
 
-class HiddenLayer(TransformerMixin, LayerEstimator):
+class HiddenLayer(TransformerMixin, RandomNodes):
     """An ELM's input scaling and random hidden nodes, without the output weights.
 
     The parameters are those of ``ELMRegressor``. With ``dtype="auto"`` it computes in float32 if

@@ -10,10 +10,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number
-from gpuelm.data import host_array, is_dask, union
-from gpuelm.estimators.base import LayerEstimator, fitted, read_only
+from gpuelm.data import Schema, Source, host_array, is_dask, read_dataset, union
+from gpuelm.estimators.base import LayerEstimator, RandomNodes, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.training import answers
+from gpuelm.training.settings import Settings
 from gpuelm.training.state import FittedLayer
 
 
@@ -25,16 +26,16 @@ def _in_memory(values: Any) -> Any:
 
 
 class Predictor(LayerEstimator):
-    alpha_: Any = fitted("model.alpha")
-
-    @property
-    def hidden_layer_(self) -> HiddenLayer:
-        state, names = self._fitted(), set(HiddenLayer._get_param_names()) - {"n_hidden"}
-        shared = {name: getattr(self, name) for name in names}
-        layer = HiddenLayer(state.model.layer.n_nodes, **shared)
-        layer._state = FittedLayer(state.schema, state.model.layer, state.model.device)
-        layer._tried_device = self._tried_device
-        return layer
+    def _read(
+        self, X: Any, y: Any, weight: Any, groups: Any, settings: Settings
+    ) -> tuple[Source, Schema]:
+        """The rows for a new model."""
+        types = self._column_types(X, is_batch=settings.resumable)
+        job = isinstance(self, Classifier), types, settings.resources.memory_limit, groups
+        dataset = read_dataset(X, y, weight, *job)
+        return dataset.for_fit(
+            getattr(self, "class_weight", None), settings.forgetting
+        ), dataset.schema
 
     def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """The targets, predictions and weights of ``score``, in memory."""
@@ -50,21 +51,40 @@ class Predictor(LayerEstimator):
         return y, predicted, weight
 
 
+class OneReadout(Predictor):
+    """A predictor whose output weights are public."""
+
+    alpha_: Any = fitted("model.alpha")
+
+    def _by_output(self, values: np.ndarray) -> Any:
+        coding = self._fitted().schema.coding
+        return read_only(values if coding.shape or coding.kind != "regression" else values[0])
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._by_output(self._fitted().model.coef)
+
+    @property
+    def intercept_(self) -> Any:
+        return self._by_output(self._fitted().model.intercept)
+
+
+class RandomPredictor(RandomNodes, OneReadout):
+    @property
+    def hidden_layer_(self) -> HiddenLayer:
+        state, names = self._fitted(), set(HiddenLayer._get_param_names()) - {"n_hidden"}
+        shared = {name: getattr(self, name) for name in names}
+        layer = HiddenLayer(state.model.layer.n_nodes, **shared)
+        layer._state = FittedLayer(state.schema, state.model.layer, state.model.device)
+        layer._tried_device = self._tried_device
+        return layer
+
+
 class Regressor(RegressorMixin, Predictor):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    @property
-    def coef_(self) -> np.ndarray:
-        coef = read_only(self._fitted().model.coef)
-        return coef if self._state.schema.coding.shape else coef[0]
-
-    @property
-    def intercept_(self) -> Any:
-        intercept = read_only(self._fitted().model.intercept)
-        return intercept if self._state.schema.coding.shape else intercept[0]
 
     def predict(self, X: Any) -> Any:
         """Predict targets: (n_samples,) or (n_samples, K), as y was."""
@@ -95,8 +115,6 @@ class Regressor(RegressorMixin, Predictor):
 
 class Classifier(ClassifierMixin, Predictor):
     classes_: np.ndarray = fitted("schema.coding.labels")
-    coef_: np.ndarray = fitted("model.coef")
-    intercept_: np.ndarray = fitted("model.intercept")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

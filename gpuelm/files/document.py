@@ -14,6 +14,7 @@ from gpuelm.files.container import ModelFileError
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
 from gpuelm.files.values import read_value, write_value
+from gpuelm.hidden.activations import KERNELS
 from gpuelm.training.settings import read_resources
 from gpuelm.training.state import Fitted, FittedLayer, Grown
 from gpuelm.training.streams.stream import Stream
@@ -67,10 +68,16 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
 
     grows = root["estimator"] in _GROWING
     root.absent("transform_output", "stream" if grows else "growth")
+    if "resumable" not in estimator.get_params():
+        root.absent("stream")
     tasks = ("regression",) if is_regressor(estimator) else ("classes", "multilabel")
     coding = network.read_targets(root, tasks)
     schema = network.read_schema(root, coding)
     layer = network.read_layer(root, schema.n_features)
+    if root["estimator"].startswith("Kernel") and [
+        g.activation in KERNELS for g in layer.groups
+    ] != [True]:
+        root.refuse("layer", "must have one group of kernel nodes")
     solvers = ("greville",) if grows else _SOLVERS
     model = network.read_solution(root, layer, coding.n_outputs, solvers)
     fitted = Fitted(schema, model, network.read_uncertainty(root, coding))

@@ -37,6 +37,10 @@ def _from_format_1(document: dict[str, Any]) -> None:
         "soft": isinstance(kind := scaling.get("kind"), str) and kind == "robust",
     }
     _add(document, "layer", taper=None, stages=[scaling | {"stage": "scale"}, clip])
+    for group in (
+        groups if isinstance(groups := _part(document, "layer").get("nodes"), list) else ()
+    ):
+        _add({"nodes": group}, "nodes", stages=[])
     _add(document, "stream.frame", linear=None)
     _add(document, "stream.checkpoint", past=None)
     for path in "stream.statistics", "stream.checkpoint.statistics":

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
 from gpuelm.hidden.scaling import Taper
+from gpuelm.hidden.stages import Stage
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals
 from gpuelm.training.state import Model, Uncertainty
 
 Document = dict[str, Any]
 
-_ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
+_ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine", "laplacian", "cauchy")
 _SIDES = "lower", "upper"
 
 
@@ -90,10 +92,7 @@ def write_layer(layer: Layer) -> Document:
     taper = layer.taper
     return {
         "stages": write_stages(layer.stages),
-        "nodes": [
-            {"activation": nodes.activation.name, "weights": nodes.matrix, "bias": nodes.vector}
-            for nodes in (group.arrays for group in layer.groups)
-        ],
+        "nodes": list(map(_write_nodes, layer.groups, layer.branches or repeat(()))),
         "direct_links": bool(layer.direct_links),
         "taper": taper and {"weight": float(taper.weight), "limit": taper.limit},
         "dtype": layer.dtype,
@@ -102,20 +101,29 @@ def write_layer(layer: Layer) -> Document:
     }
 
 
+def _write_nodes(group: Nodes, stages: tuple[Stage, ...]) -> Document:
+    arrays = {"weights": group.arrays.matrix, "bias": group.arrays.vector}
+    return {"stages": write_stages(stages), "activation": group.activation, **arrays}
+
+
 def read_layer(root: Record, n_features: int) -> Layer:
     layer = root.child("layer", "stages nodes direct_links taper dtype init gain")
     stages, n_features = read_stages(layer, n_features, "scale clip", "code scale clip")
-    groups = layer.children("nodes", "activation weights bias")
+    groups = layer.children("nodes", "stages activation weights bias")
     if not groups:
         layer.refuse("nodes", "is empty")
+    branches, widths = zip(
+        *(read_stages(g, n_features, "", "ramps project") for g in groups), strict=True
+    )
     return Layer(
         stages,
-        tuple(_read_nodes(group, n_features) for group in groups),
+        tuple(map(_read_nodes, groups, widths)),
         layer.choice("direct_links", (False, True)),
         layer.choice("dtype", ("float32", "float64")),
-        layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given")),
+        layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given", "rows")),
         layer.number("gain", positive=True),
         _read_taper(layer, n_features),
+        branches if any(branches) else (),
     )
 
 

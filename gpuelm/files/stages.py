@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuelm.files.record import Record
 from gpuelm.hidden.coder import Coder
+from gpuelm.hidden.metric import Projection, Ramps
 from gpuelm.hidden.scaling import Clip, Scaler
 from gpuelm.hidden.stages import Stage
 
@@ -41,11 +42,30 @@ def _read_clip(stage: Record, width: int) -> tuple[Stage, int]:
     return Clip(stage.choice("soft", (False, True))), width
 
 
+def _read_inputs(stage: Record, width: int) -> np.ndarray:
+    if (inputs := stage.array("inputs", None, kinds="i", at_least=0)).max(initial=-1) >= width:
+        stage.refuse("inputs", "refers to an input that does not exist")
+    return inputs
+
+
+def _read_ramps(stage: Record, width: int) -> tuple[Stage, int]:
+    n = len(inputs := _read_inputs(stage, width))
+    return Ramps(inputs, stage.array("starts", n), stage.array("lengths", n, above=0)), width + n
+
+
+def _read_projection(stage: Record, width: int) -> tuple[Stage, int]:
+    inputs, matrix = _read_inputs(stage, width), stage.array("matrix", width, None)
+    center = stage.array("center", len(inputs) + matrix.shape[1])
+    return Projection(inputs, stage.array("weights", len(inputs)), matrix, center), len(center)
+
+
 #: Each stage's name, class, fields and reader.
 _STAGES: dict[str, tuple[type, str, Any]] = {
     "code": (Coder, _CODER, _read_coder),
     "scale": (Scaler, "kind center scale", _read_scaler),
     "clip": (Clip, "soft", _read_clip),
+    "ramps": (Ramps, "inputs starts lengths", _read_ramps),
+    "project": (Projection, "inputs weights matrix center", _read_projection),
 }
 
 

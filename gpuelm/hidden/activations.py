@@ -28,6 +28,17 @@ def _exp(x: np.ndarray, out: np.ndarray) -> None:
     np.exp(x.clip(_LEAST_EXPONENT[x.dtype.name], 0, out=x), out=out)
 
 
+def _laplacian(x: np.ndarray, out: np.ndarray) -> None:
+    np.sqrt(np.abs(x, out=x), out=x)  # rounding may have left it just above 0
+    _exp(np.negative(x, out=x), out)
+
+
+def _cauchy(x: np.ndarray, out: np.ndarray) -> None:
+    np.abs(x, out=x)
+    x += 1
+    np.reciprocal(x, out=out)
+
+
 def _relu(x: np.ndarray, out: np.ndarray) -> None:
     x.clip(0, np.inf, out=out)
 
@@ -41,5 +52,11 @@ ACTIVATIONS = {
         Activation("tanh", lambda xp, x: xp.tanh(x), np.tanh),
         Activation("relu", lambda xp, x: xp.clip(x, min=0.0), _relu, is_homogeneous=True),
         Activation("sine", lambda xp, x: xp.sin(x), np.sin),
+        Activation("laplacian", lambda xp, x: xp.exp(-xp.sqrt(-x)), _laplacian, is_radial=True),
+        Activation("cauchy", lambda xp, x: 1 / (1 - x), _cauchy, is_radial=True, usual_gain=2.0),
     )
 }
+#: What the parameter ``activation`` takes.
+CHOICES = "sigmoid", "rbf", "tanh", "relu", "sine"
+#: What ``kernel`` takes, each with the p of ``gamma = 1 / width ** p``.
+KERNELS = {"rbf": 2, "laplacian": 1, "cauchy": 2}

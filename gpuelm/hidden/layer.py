@@ -1,5 +1,6 @@
 """A fitted hidden layer, and its feature map on a device."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise, starmap
@@ -11,6 +12,7 @@ import scipy.sparse
 from gpuelm._cache import Cache, cached_property
 from gpuelm.backend import CPU, Array, Backend, Rescaling
 from gpuelm.hidden.coder import Coder
+from gpuelm.hidden.metric import Ramps
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.scaling import Scaler, Taper
 from gpuelm.hidden.stages import Chain, Stage
@@ -27,6 +29,7 @@ class Layer:
     `direct_links`, the inputs follow as further columns, through the `taper` if there is one.
 
     `init` and `gain` record how the nodes were drawn; `init` is "given" for the user's own.
+    `branches`, if any, has further stages for each group alone.
     """
 
     stages: tuple[Stage, ...]
@@ -36,6 +39,7 @@ class Layer:
     init: str
     gain: float
     taper: Taper | None = None
+    branches: tuple[tuple[Stage, ...], ...] = ()
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     @property
@@ -50,6 +54,12 @@ class Layer:
     def n_inputs(self) -> int:
         """The columns after coding."""
         return len(self.scaler.center)
+
+    @cached_property
+    def depth(self) -> int:
+        """The inputs of a node, on average."""
+        weights = sum(group.arrays.matrix.size for group in self.groups)
+        return weights // self.n_nodes if weights else self.n_inputs
 
     def filling(self) -> "Layer":
         """The same map of complete rows, in which a gap takes its column's centre."""
@@ -87,6 +97,11 @@ class FeatureMap:
         self._layer = replace(layer)  # a copy, as the layer's cache holds this map
         self._n_nodes = layer.n_nodes
         self._chain = Chain(layer.stages, backend)
+        self._branches = [Chain(stages, backend) for stages in layer.branches]
+        ramps = (
+            stage.inputs for own in layer.branches for stage in own if isinstance(stage, Ramps)
+        )
+        self._widest = layer.n_inputs + max(map(len, ramps), default=0)
         self._taper = layer.taper and layer.taper.to(backend)
         self._nodes = [backend.load_nodes(group.arrays, layer.dtype) for group in layer.groups]
         ends = accumulate((group.size for group in layer.groups), initial=0)
@@ -96,18 +111,24 @@ class FeatureMap:
         """The working memory for one row of X, besides its row of H."""
         if self._stays_sparse(X):
             return input_bytes(X.nnz / X.shape[0], self._n_nodes)
-        return input_bytes(max(X.shape[1], self._layer.n_inputs))
+        return input_bytes(max(X.shape[1], self._widest))
 
     def _stays_sparse(self, X: Any) -> bool:
-        if not scipy.sparse.issparse(X) or self._layer.direct_links or self._layer.coder:
+        layer = self._layer
+        if not scipy.sparse.issparse(X) or layer.direct_links or layer.coder or layer.branches:
             return False
         return X.shape[1] > _WIDE and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
 
-    def _inputs(self, X: Any) -> tuple[Array, Array | None]:
-        """What the nodes see, and in float64 what the direct links do."""
-        Z, links = self._chain(X)
+    def _inputs(self, X: Any) -> tuple[Iterable[Array], Array | None]:
+        """What each group's nodes see, and in float64 what the direct links do."""
+        (Z, links), cast = self._chain(X), partial(self.backend.cast, dtype=self.dtype)
         links = self._taper.apply(links, self.backend.xp) if self._taper else links
-        return self.backend.cast(Z, self.dtype), links if self._layer.direct_links else None
+        each = (
+            (cast(branch(Z)[0]) for branch in self._branches)
+            if self._branches
+            else [cast(Z)] * len(self._nodes)
+        )
+        return each, links if self._layer.direct_links else None
 
     def links(self, X: Any) -> Array:
         """The direct links' columns of H, in float64."""
@@ -143,18 +164,18 @@ class FeatureMap:
             for columns, H in zip(self._columns, self._sparse_outputs(X), strict=True):
                 out[:, columns] = H if rounded is None else H - rounded[columns]
             return
-        Z, links = self._inputs(X)
-        for columns, nodes in zip(self._columns, self._nodes, strict=True):
+        each, links = self._inputs(X)
+        for Z, columns, nodes in zip(each, self._columns, self._nodes, strict=True):
             own = None if rounded is None else rounded[columns]
             backend.features(Z, nodes, out[:, columns], own)
         if links is not None:
             links = links if shift is None else links - shift[self._n_nodes :]
-            out[:, self._n_nodes : self._n_nodes + Z.shape[1]] = backend.cast(links, self.dtype)
+            out[:, self._n_nodes : self._n_nodes + links.shape[1]] = backend.cast(links, self.dtype)
 
     def fill_half(self, X: Array, out: Array, rescaling: Rescaling) -> None:
         """Write ``rescaling(H)`` to the first columns of `out`, in float16, for a dense X."""
-        Z, links = self._inputs(X)
-        for columns, nodes in zip(self._columns, self._nodes, strict=True):
+        each, links = self._inputs(X)
+        for Z, columns, nodes in zip(each, self._columns, self._nodes, strict=True):
             self.backend.half_features(Z, nodes, out[:, columns], rescaling.columns(columns))
         if links is not None:
             columns = slice(self._n_nodes, self._n_nodes + links.shape[1])
@@ -177,8 +198,8 @@ class FeatureMap:
         if self._stays_sparse(X):
             parts = [H @ w.T for H, w in zip(self._sparse_outputs(X), weights.groups, strict=True)]
         else:
-            Z, links = self._inputs(X)
-            parts = list(map(partial(backend.predict, Z), self._nodes, weights.groups))
+            each, links = self._inputs(X)
+            parts = list(map(backend.predict, each, self._nodes, weights.groups))
         total = weights.intercept
         for part in parts:
             total = total + backend.cast(part, "float64") * weights.unit

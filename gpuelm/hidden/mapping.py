@@ -47,7 +47,7 @@ def map_rows(
         return X
 
     n_rows, row_bytes = rows.n_rows, layer.on(backend).row_bytes(rows.X) + output_bytes(n_outputs)
-    workers = backend.workers(n_rows * mapping_flops(backend, layer.n_inputs, layer.n_nodes))
+    workers = backend.workers(n_rows * mapping_flops(backend, layer.depth, layer.n_nodes))
     size = prediction_rows(backend, row_bytes, workers, memory_limit)
     if n_rows <= size and workers == 1 and not is_on_disk(rows.X):
         return move(compute(load(rows.X)), backend, target), target

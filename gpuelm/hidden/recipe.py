@@ -9,6 +9,11 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, draw_nodes, make_nodes
 from gpuelm.hidden.sampler import NodeSampler
 from gpuelm.hidden.scaling import Scaler, Taper
+from gpuelm.hidden.stages import Stage
+
+
+def stages_of(coder: Coder | None, scaler: Scaler) -> tuple[Stage, ...]:
+    return (coder, *scaler.stages) if coder else scaler.stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,5 +41,5 @@ class Recipe:
 
     def layer(self, groups: tuple[Nodes, ...], dtype: str) -> Layer:
         init = "given" if isinstance(self.origin, Nodes) else self.origin.init
-        stages = (self.coder, *self.scaler.stages) if self.coder else self.scaler.stages
+        stages = stages_of(self.coder, self.scaler)
         return Layer(stages, groups, self.direct_links, dtype, init, self.gain, self.taper)

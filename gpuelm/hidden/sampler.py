@@ -1,6 +1,6 @@
 """Where nodes go: rows and directions, drawn from a sample of the scaled rows on its backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,11 +40,15 @@ class Examples:
     def half(self) -> int:
         return self.splits[0] if self.splits else len(self) // 2
 
-    def first_half(self) -> "Examples":
-        rows = slice(0, self.half)
+    def head(self, n_rows: int) -> "Examples":
+        if n_rows >= len(self):
+            return self
+        rows, splits = slice(0, n_rows), tuple(split for split in self.splits if split < n_rows)
         Y = None if self.Y is None else self.Y[rows, :]
-        parts = self.Z[rows, :], Y, self.weight[rows], self.varying, self.splits[1:], self.together
-        return Examples(self.backend, *parts)
+        return replace(self, Z=self.Z[rows, :], Y=Y, weight=self.weight[rows], splits=splits)
+
+    def first_half(self) -> "Examples":
+        return self.head(self.half)
 
     @cached_property
     def pilot_weight(self) -> Array:

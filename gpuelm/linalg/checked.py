@@ -31,7 +31,7 @@ def solve_checked(problem: Problem, options: Options) -> Solution:
     backend, shape = problem.backend, problem.shape
     gram, n_half_parts = gather_half_gram(problem)
     problem.progress.stage("Solving")
-    chosen = None if options.alpha else choose_ridge(problem, gram, options.outputs)
+    chosen = None if options.alpha else choose_ridge(problem, gram, options.outputs, options.near)
     if chosen and (chosen.coarse or np.any(chosen.ridges != chosen.alpha)):
         return replace(chosen, coarse=True)  # the check is for one ridge
     alpha, start = (chosen.alpha, backend.upload(chosen.coef)) if chosen else (options.alpha, None)

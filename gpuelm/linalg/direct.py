@@ -5,12 +5,13 @@ import numpy as np
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
+from gpuelm.linalg.leverage import LARGEST_ESTIMATE, leverage_of
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
 from gpuelm.linalg.selection import by_ridge, held_out
 from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.linalg.trials import Trial, Trials
-from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
+from gpuelm.planner.costs import ROWS_PER_COLUMN, SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options, Shape
@@ -18,24 +19,26 @@ from gpuelm.planner.shape import Options, Shape
 
 def solve_direct(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N L² + O(L³)`` operations."""
-    if problem.shape.is_wide:
+    if problem.shape.is_wide or problem.is_kernel:
         return solve_dual(problem, options)
     gram = problem.total(gather_gram)
     problem.progress.stage("Solving")
     if options.alpha is None:
-        return choose_ridge(problem, gram, options.outputs)
+        return choose_ridge(problem, gram, options.outputs, options.near)
     ridge = RidgeFit(problem.backend, gram, problem.shape, options.alpha)
     rows = problem.validation_rows(calibration_rows(problem.shape.n_rows))
     outputs = held_out(rows, *ridge.left_out(rows))
     return Solution(ridge.coef, outputs, options.alpha, coarse=ridge.is_coarse(outputs))
 
 
-def choose_ridge(problem: Problem, gram: Array, outputs: str) -> Solution:
+def choose_ridge(
+    problem: Problem, gram: Array, outputs: str, near: float | None = None
+) -> Solution:
     """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error."""
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
     diagonal = diagonal_of(backend, gram)  # refuses an overflow
-    if prefers_factors(problem.shape, backend):
-        return _choose_by_factors(problem, gram, diagonal, rows, outputs)
+    if near or prefers_factors(problem.shape, backend):
+        return _choose_by_factors(problem, gram, diagonal, rows.stored(), outputs, near)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)
     errors, leverage = spectrum.leave_one_out(rows, filter_factors, outputs)
@@ -47,7 +50,12 @@ def choose_ridge(problem: Problem, gram: Array, outputs: str) -> Solution:
 
 
 def _choose_by_factors(
-    problem: Problem, gram: Array, diagonal: np.ndarray, rows: ValidationRows, outputs: str
+    problem: Problem,
+    gram: Array,
+    diagonal: np.ndarray,
+    rows: ValidationRows,
+    outputs: str,
+    near: float | None,
 ) -> Solution:
     backend, shape, n = problem.backend, problem.shape, problem.shape.n_columns
     trials, moments = Trials(rows, diagonal[:n], outputs), backend.to_host(gram[n + 1 :, : n + 1])
@@ -55,10 +63,12 @@ def _choose_by_factors(
     constant = (squares - shape.intercept * moments[:, n] ** 2 / weight) / weight
     floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns]
 
+    seed = 0 if near and shape.n_rows > ROWS_PER_COLUMN * shape.width else None
+
     def attempt(alpha: float) -> Trial | None:
         if (ridge := RidgeFit(backend, gram, shape, alpha)).was_raised:
             return None
-        trial = trials.add(alpha, coef := ridge.coef, *ridge.left_out(rows))
+        trial = trials.add(alpha, coef := ridge.coef, *ridge.left_out(rows, seed))
         if len(rows) < shape.n_rows and trials.is_weak:
             objective = squares - np.sum(coef * moments[:, : shape.n_unknowns], axis=1)
             left = objective - alpha * np.sum(coef[:, :n] ** 2, axis=1)
@@ -66,22 +76,21 @@ def _choose_by_factors(
         return trial
 
     # In float64, a ridge closer to the floor would take an eigendecomposition after all.
-    trials.search(attempt, float(np.median(floor)) * (1 if shape.dtype == "float32" else 5))
+    trials.search(attempt, float(np.median(floor)) * (1 if shape.dtype == "float32" else 5), near)
     return trials.choose(attempt, np.asarray)
 
 
-def left_out_by_factor(rows: ValidationRows, factor: Factor, coef: Array) -> tuple[Array, Array]:
-    """The rows' targets and exact leave-one-out residuals, from the factor of the whole fit."""
+def left_out_by_factor(
+    rows: ValidationRows, factor: Factor, coef: Array, seed: int | None = None
+) -> tuple[Array, Array]:
+    """The rows' targets and leave-one-out residuals, which with a `seed` are estimated."""
     backend, shape = factor.backend, rows.problem.shape
-    factor = Factor(backend, backend.cast(factor.lower, shape.dtype), factor.ridge)
-
-    def measure(block: Array) -> Array:
-        Z = factor.half_solve(block[:, : shape.n_unknowns])
-        Z *= Z
-        return backend.xp.sum(Z, axis=1, keepdims=True)
-
+    if seed is None:
+        factor = Factor(backend, backend.cast(factor.lower, shape.dtype), factor.ridge)
     spare = rows.problem.budget.less(2 * square_bytes(shape))  # the matrix and its factor
-    return left_out_by_leverage(rows, coef, rows.problem.map_blocks(measure, spare))
+    leverage = rows.problem.map_blocks(leverage_of(backend, factor, shape.n_unknowns, seed), spare)
+    leverage = leverage if seed is None else backend.xp.minimum(leverage, LARGEST_ESTIMATE)
+    return left_out_by_leverage(rows, coef, leverage)
 
 
 class RidgeFit:
@@ -117,10 +126,10 @@ class RidgeFit:
             self._coef = self._factor.solve(gram[n + 1 :, :p])
         self.coef = backend.to_host(self._coef)
 
-    def left_out(self, rows: ValidationRows) -> tuple[Array, Array]:
-        """The rows' targets and exact leave-one-out residuals."""
+    def left_out(self, rows: ValidationRows, seed: int | None = None) -> tuple[Array, Array]:
+        """As ``left_out_by_factor``."""
         if self._factor is not None:
-            return left_out_by_factor(rows, self._factor, self._coef)
+            return left_out_by_factor(rows, self._factor, self._coef, seed)
         leverage = self._spectrum.leave_one_out(rows, self._filter_factors)[1]
         return left_out_by_leverage(rows, self._coef, leverage)
 

@@ -4,6 +4,8 @@ With D the design matrix, e its column of ones and ``S = (D Dᵀ + alpha I)⁻¹
 ``M = S - S e eᵀ S / (eᵀ S e)``, or S itself without an intercept. Then ``x = Aᵀ M y``, the
 intercept is ``eᵀ S y / (eᵀ S e)``, and row i's leave-one-out residual is ``(M y)ᵢ / Mᵢᵢ``. That
 needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
+
+If A is the rows' own kernel matrix, then it stands for ``A Aᵀ``, and ``x = M y``.
 """
 
 import numpy as np
@@ -36,15 +38,19 @@ class _Kernel:
     def __init__(self, problem: Problem, rows: ValidationRows) -> None:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
         problem.progress.stage("Kernel matrix", shape.n_rows)
-        self.block = problem.gather()
+        self.block, self._is_given = problem.gather(), problem.is_kernel
         head = self.block[: min(_SIZING_ROWS, shape.n_rows), : shape.n_columns + 1]
         with np.errstate(over="ignore"):
             squares = backend.xp.sum(backend.cast(head, "float64") ** 2, axis=0)
         squares, positions = backend.fetch(squares, rows.positions)
-        self.factors = shrinkage(checked_squares(squares))
-        if (self.factors < 1).any():
+        self.factors, self.positions = (
+            shrinkage(checked_squares(squares)),
+            positions.astype(np.int64),
+        )
+        if (self.factors < 1).any() and not self._is_given:
             self.block[:, : shape.n_columns] *= backend.upload(self.factors, shape.dtype)
-        self.positions = _move_to_end(backend, self.block, positions.astype(np.int64))
+        if not self._is_given:
+            self.positions = _move_to_end(backend, self.block, self.positions)
         self.index = backend.upload(self.positions)
         self.matrix = self._multiply()
         problem.progress.advance(shape.n_rows)
@@ -55,6 +61,9 @@ class _Kernel:
 
     def _multiply(self) -> Array:
         backend, shape = self.backend, self.shape
+        if self._is_given:
+            root = self.block[:, shape.n_columns : shape.n_columns + 1]
+            return (self.block[:, : shape.n_columns] + root * float(shape.intercept)) * root.T
         matrix = backend.zeros((shape.n_rows, shape.n_rows), shape.dtype)
         backend.syrk(self.block[:, : shape.n_unknowns], matrix, outer=True)
         return matrix
@@ -84,6 +93,8 @@ class _Kernel:
 
     def coef(self, dual: Array, intercept: Array) -> np.ndarray:
         backend, shape = self.backend, self.shape
+        if self._is_given:
+            return np.hstack(backend.fetch(dual * self.sides[0, :], intercept))
         weights = backend.cast(dual, shape.dtype)
         workers = backend.workers(SWEEP_FLOPS * shape.n_rows * shape.width)
         # All the columns, so that one worker takes the block as it lies.

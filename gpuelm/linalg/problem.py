@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Problem(ABC):
     budget: Budget
     progress: Progress = SILENT
     making_bytes: int = 0
+    #: Whether A is the rows' own kernel matrix, and the penalty ``xᵀ A x``.
+    is_kernel: bool = False
 
     @abstractmethod
     def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
@@ -48,6 +51,10 @@ class Problem(ABC):
     def total(self, statistic: Callable[..., Array], *arrays: Array) -> Array:
         """Add up ``statistic(part, *arrays)`` over the problem's parts, each where its rows lie."""
         return statistic(self, *arrays)
+
+    def unwhitened(self) -> tuple["Problem", Any]:
+        """The problem before a ``Norm`` acted on its rows, and that norm or None."""
+        return self, None
 
     def passes(self, budget: Budget | None = None) -> Passes:
         return Passes(self.shape, self.backend, budget or self.budget, self.making_bytes)
@@ -94,6 +101,13 @@ class ValidationRows:
         )
         return ValidationRows(self.problem, *(p if p is None else take(p, index) for p in parts))
 
+    def stored(self) -> "ValidationRows":
+        """The same rows, made once and kept, if they leave most of the budget."""
+        problem = self.problem
+        if not problem.budget.share(1 / 8).holds(problem.shape.n_rows * problem.shape.row_bytes):
+            return self
+        return replace(self, problem=_Stored(problem))
+
     @property
     def shares(self) -> Array:
         """Times the rows' weighted squared errors, these add up to the mean over all rows."""
@@ -108,6 +122,7 @@ class HeldOut:
     targets: Array
     outputs: Array
     weight: Array
+    positions: Array  # among all rows
     offset: Array | float = 0.0  # the part of both that was not the solver's
 
     def __len__(self) -> int:
@@ -151,6 +166,21 @@ class Solution:
     tensor_cores: bool = False
     ridges: np.ndarray | None = None
     ranks: np.ndarray | None = None
+
+
+class _Stored(Problem):
+    """Another problem's rows. Its blocks are views, which must not be written to."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.backend, self.shape, self.budget = problem.backend, problem.shape, problem.budget
+        self._rows, self._problem = problem.gather(), problem
+
+    def blocks(self, start: int, stop: int, size: int, out: Array | None = None) -> Blocks:
+        assert out is None
+        return ((i, self._rows[i : min(i + size, stop), :]) for i in range(start, stop, size))
+
+    def validation_rows(self, size: int) -> ValidationRows:
+        return self._problem.validation_rows(size)
 
 
 class ArrayProblem(Problem):

@@ -47,7 +47,7 @@ def held_out(rows: ValidationRows, targets: Array, residuals: Array) -> HeldOut:
     (known,) = xp.nonzero(xp.all(xp.isfinite(residuals), axis=1))
     root = xp.sqrt(rows.weight)[:, None]
     targets = targets / root if rows.offset is None else targets / root + rows.offset
-    parts: tuple[Array, ...] = targets, targets - residuals / root, rows.represented
+    parts: tuple[Array, ...] = targets, targets - residuals / root, rows.represented, rows.positions
     parts += () if rows.offset is None else (rows.offset,)
     return HeldOut(backend, *(backend.take(part, known) for part in parts))
 

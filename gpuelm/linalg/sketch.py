@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpuelm.backend import Array
+from gpuelm.linalg.leverage import LARGEST_ESTIMATE, leverage_of
+from gpuelm.linalg.norm import WhitenedOperator
 from gpuelm.linalg.operators import BlockOperator
 from gpuelm.linalg.preconditioned import Iterate, SketchedRidge
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
@@ -17,10 +19,6 @@ from gpuelm.planner.memory import sketch_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
 
-# Leverages come from this many random directions, which leaves each about 12% off.
-_DIRECTIONS = 128
-# An estimated leverage cannot tell 0.9 from 1.
-_LARGEST_LEVERAGE = 0.9
 # The walk over ridges goes on while a step gains this share of the error, or thrice that of what
 # the model explains.
 _WORTH_A_STEP = 0.002
@@ -37,7 +35,10 @@ class _Walk:
         shape = problem.shape
         size = sketch_size(shape, options, problem.backend, problem.budget)
         kept = keep(shape, problem.budget.less(sketch_bytes(shape, options, size)))
-        operator = BlockOperator(problem, kept)
+        raw, norm = problem.unwhitened()
+        operator = (
+            WhitenedOperator(BlockOperator(raw, kept), norm) if norm else BlockOperator(raw, kept)
+        )
         self.ridge = SketchedRidge(operator, size, options.seed, options.tensor_cores)
         self.trials = Trials(rows, self.ridge.diagonal[: shape.n_columns], options.outputs)
         self.passes, self.converged = 1, True
@@ -90,18 +91,11 @@ class _Walk:
         """The rows' targets and leave-one-out residuals, with leverages from the sketch."""
         backend, shape = self.ridge.operator.backend, self.ridge.operator.shape
         rows, p, exact = self._rows, shape.n_unknowns, self.ridge.size == shape.n_rows
-        xp, coef, directions = backend.xp, backend.cast(found.coef, shape.dtype), None
-        if not exact and p > 2 * _DIRECTIONS:
-            rng = np.random.default_rng(self._options.seed)
-            signs = rng.integers(0, 2, (_DIRECTIONS, p)) * 2 - 1
-            signs = backend.upload(signs / np.sqrt(_DIRECTIONS))
-            directions = found.factor.half_solve(signs, transposed=True)
+        xp, coef = backend.xp, backend.cast(found.coef, shape.dtype)
+        of_block = leverage_of(backend, found.factor, p, None if exact else self._options.seed)
 
         def measure(block: Array) -> Array:
-            D = block[:, :p]
-            Z = found.factor.half_solve(D) if directions is None else D @ directions.T
-            leverage = xp.sum(Z * Z, axis=1, keepdims=True)
-            return xp.concat([leverage, *residuals_of(block, coef, shape)], axis=1)
+            return xp.concat([of_block(block), *residuals_of(block, coef, shape)], axis=1)
 
         measured = backend.cast(rows.problem.map_blocks(measure, self._spare), "float64")
         leverage, K = measured[:, :1], shape.n_targets
@@ -109,7 +103,7 @@ class _Walk:
             # The inverse of a sketched Gram matrix is too large by 1 / (1 - freedom / size).
             freedom = xp.sum(rows.represented / rows.weight * xp.minimum(leverage[:, 0], 2.0))
             leverage = leverage / (1 + freedom * (1 / self.ridge.size - 1 / shape.n_rows))
-            leverage = xp.minimum(leverage, _LARGEST_LEVERAGE)
+            leverage = xp.minimum(leverage, LARGEST_ESTIMATE)
         return measured[:, 1:-K], left_out(backend, measured[:, -K:], leverage, shape.dtype)
 
     def run(self) -> None:
@@ -140,7 +134,7 @@ def solve_sketch(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``O(L³)`` operations and a few passes."""
     backend, shape, alpha = problem.backend, problem.shape, options.alpha
     rows = problem.validation_rows(SAMPLE_ROWS if alpha is None else calibration_rows(shape.n_rows))
-    walk = _Walk(problem, options, rows)
+    walk = _Walk(problem, options, rows.stored() if alpha is None else rows)
     if alpha is None:
         walk.run()
         found = walk.trials.choose(walk.at, backend.to_host)

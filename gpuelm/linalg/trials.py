@@ -13,6 +13,9 @@ from gpuelm.linalg.problem import Solution, ValidationRows
 from gpuelm.linalg.selection import STEPS_PER_DECADE, by_ridge, for_each, held_out
 from gpuelm.linalg.spectrum import left_out_by_leverage
 
+# A step is taken if it gains this share of the error.
+_LEAST_GAIN = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -84,11 +87,13 @@ class Trials:
             training = Training(*(xp.concat(part, axis=-1) for part in parts))
         return Errors.of(self._rows, xp.concat([*map(self._squares, residuals)], axis=2), training)
 
-    def search(self, attempt: Callable[[float], Trial | None], least: float) -> None:
+    def search(
+        self, attempt: Callable[[float], Trial | None], least: float, near: float | None = None
+    ) -> None:
         """Scan down to `least` by two decades, and then step from the best by one, and by a third.
 
         `attempt` adds a trial, or returns None if the ridge is lost in rounding. The scan goes on
-        past a rise, since the error may dip twice.
+        past a rise, since the error may dip twice. From a ridge to start `near`, it only walks.
         """
         typical, trace = float(np.median(self._diagonal)), float(self._diagonal.sum())
         low, start, high = (
@@ -105,13 +110,22 @@ class Trials:
             return self.curves[curve, column] if (column := columns.get(step)) else np.inf
 
         scan, curve = [*range(start, low, -2 * STEPS_PER_DECADE), low], 0
+        strides: tuple[int, ...] = STEPS_PER_DECADE, 1
+        if near:
+            first = min(max(round(STEPS_PER_DECADE * math.log10(near)), low), high)
+            if error_at(first) < np.inf:
+                scan, strides = [first], (2,)
         for step in scan:
             error_at(step)
         for curve in range(len(self.curves) if self.tried else 1):  # noqa: B007
             best = min(scan, key=error_at)
-            for stride in STEPS_PER_DECADE, 1:
-                while (better := min(best, best + stride, best - stride, key=error_at)) != best:
-                    best = better
+            for stride in strides:
+                for step in stride, -stride:
+                    before = best
+                    while error_at(best + step) < (1 - _LEAST_GAIN) * error_at(best):
+                        best += step
+                    if best != before:
+                        break
         if not self.tried:
             raise np.linalg.LinAlgError("The Gram matrix has no Cholesky factor at any ridge.")
 

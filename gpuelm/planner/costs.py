@@ -20,7 +20,7 @@ _FACTORS_TRIED = 9  # in a search for alpha without an eigendecomposition
 _CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
 _LEVERAGE_FLOPS = 400  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
-_ROWS_PER_COLUMN = 4
+ROWS_PER_COLUMN = 4
 # Direct links are not chosen where the linear problem alone would be of a larger order.
 _MOST_LINKS = 5000
 #: Below this many operations a fit takes a few hundredths of a second in float64.
@@ -144,7 +144,7 @@ def choose_solver(
         return "direct"
     if not budget.holds(direct_bytes(shape, options)):
         return "sketch"
-    if options.alpha is None and shape.n_rows < _ROWS_PER_COLUMN * shape.width:
+    if options.alpha is None and shape.n_rows < ROWS_PER_COLUMN * shape.width:
         return "direct"
     size = sketch_size(shape, options, backend, budget)
     sketch = _sketch_cost(shape, options, backend, budget, entry, size)

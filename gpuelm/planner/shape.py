@@ -53,7 +53,7 @@ class Options:
 
     With `tensor_cores`, the direct and sketch solvers make their Gram matrix from float16.
     `outputs` says how a choice treats them: as one "pooled" error, apart but with a "shared" ridge,
-    or "each" with its own.
+    or "each" with its own. With a ridge to start `near`, the direct solver walks from there.
     """
 
     alpha: float | None = None
@@ -63,6 +63,7 @@ class Options:
     seed: int = 0
     tensor_cores: bool = False
     outputs: str = "pooled"
+    near: float | None = None
 
     @property
     def chooses(self) -> bool:

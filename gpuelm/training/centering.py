@@ -8,6 +8,7 @@ from gpuelm.backend import Array, Backend
 from gpuelm.data import Survey
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
+from gpuelm.linalg.norm import Norm
 from gpuelm.linalg.problem import HeldOut, Solution
 from gpuelm.linalg.rounding import power_of_two
 
@@ -22,7 +23,7 @@ class Centering:
     shifts are rough means, which only an intercept can absorb: without one, `shift` is None.
 
     `linear`, (K, n_features), holds weights of the direct links that were fitted first. The solver
-    then sees only what they leave of Y.
+    then sees only what they leave of Y. With a `norm`, it sees the nodes' columns whitened.
     """
 
     shift: np.ndarray | None
@@ -30,6 +31,7 @@ class Centering:
     target_unit: np.ndarray | float = 1.0
     weight_unit: float = 1.0
     linear: np.ndarray | None = None
+    norm: Norm | None = None
 
     @classmethod
     def of(
@@ -63,6 +65,7 @@ class Centering:
 
     def weights(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solver's coefficients as output weights for H itself, and intercepts."""
+        coef = self.norm.coefficients(coef) if self.norm else coef
         coef = coef * np.reshape(self.target_unit, (-1, 1))
         intercept = np.zeros(len(coef))
         if self.shift is not None:
@@ -75,7 +78,7 @@ class Centering:
     def outputs(self, held_out: HeldOut) -> HeldOut:
         shift, unit = self.targets_on(held_out.backend)
         targets, outputs = held_out.targets * unit + shift, held_out.outputs * unit + shift
-        return HeldOut(held_out.backend, targets, outputs, held_out.weight)
+        return HeldOut(held_out.backend, targets, outputs, held_out.weight, held_out.positions)
 
     def curve(self, solution: Solution) -> dict[str, np.ndarray] | None:
         if solution.curve is None:

@@ -36,6 +36,7 @@ class Design(Problem):
     budget: Budget
     resources: Resources = Resources()  # noqa: RUF009  (immutable)
     progress: Progress = SILENT
+    is_kernel: bool = False
 
     def __post_init__(self) -> None:
         source, layer, intercept = self.source, self.layer, self.centering.shift is not None
@@ -46,6 +47,7 @@ class Design(Problem):
         self._shift = move(self.centering.shift, CPU, self.backend)
         self._linear = move(self.centering.linear, CPU, self.backend)
         self.making_bytes = self._map.row_bytes(self.sample.X) + output_bytes(self.shape.n_targets)
+        self.making_bytes += self.shape.row_bytes if self.centering.norm else 0
 
     def _parts(self, batch: Batch) -> tuple[Any, Array, Array | None]:
         """A batch's X, its targets as the solver sees them, and the roots of its weights."""
@@ -82,6 +84,8 @@ class Design(Problem):
             with np.errstate(over="ignore", invalid="ignore"):  # the solver reports an overflow
                 X, Y, root = self._parts(batch)
                 self._map.fill(X, block, self._shift)
+                if self.centering.norm:
+                    self.centering.norm.solve(backend, block)
                 block[:, n] = 1.0
                 block[:, n + 1 :] = backend.cast(Y, shape.dtype)
                 if root is not None:
@@ -93,7 +97,7 @@ class Design(Problem):
         """Dense rows go straight to float16, with no block in float32 between."""
         rows, backend, xp = self.source, self.backend, self.backend.xp
         assert isinstance(rows, Rows)
-        if issparse(rows.X):
+        if issparse(rows.X) or self.centering.norm:
             yield from super().half_blocks(start, stop, size, scale)
             return
         tail = slice(self.shape.n_columns, self.shape.width)
@@ -114,6 +118,11 @@ class Design(Problem):
         weight, represented = sample.weight / unit, sample.represented_weight / unit
         offset = None if self._linear is None else self._linear_part(sample.X)
         return ValidationRows(problem, sample.numbers, weight, represented, offset)
+
+    def unwhitened(self) -> tuple["Design", Any]:
+        if not self.centering.norm:
+            return self, None
+        return replace(self, centering=replace(self.centering, norm=None)), self.centering.norm
 
     def on_sample(self) -> "Design":
         """The problem on the sampled rows alone, in the proportions of all rows."""

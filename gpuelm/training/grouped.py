@@ -60,7 +60,14 @@ def _fold_gram(fold: int, design: Design) -> Array:
     return gather_gram(replace(design, source=rows))
 
 
-def folds_of(design: Design, groups: Groups, *, fades: bool = False, nested: bool = False) -> Folds:
+def folds_of(
+    design: Design,
+    groups: Groups,
+    *,
+    fades: bool = False,
+    nested: bool = False,
+    enough: int | None = None,
+) -> Folds:
     """Five folds of the sample. Given groups let the models learn from all rows, unless a row's
     weight `fades` with its position. For `nested` models the columns must stay as they are."""
     size, is_primal = fold_rows(design.shape, design.sample.n_rows, design.budget)
@@ -69,9 +76,11 @@ def folds_of(design: Design, groups: Groups, *, fades: bool = False, nested: boo
     has_more = design.source.n_rows > len(rows) and len(np.unique(numbers % FOLDS)) > 1
     if groups.are_given and is_primal and has_more and not fades:
         whole = replace(design, layer=replace(design.layer, dtype="float64"))
-        return Folds(rows, numbers % FOLDS, lambda fold: whole.total(partial(_fold_gram, fold)))
+        return Folds(
+            rows, numbers % FOLDS, lambda fold: whole.total(partial(_fold_gram, fold)), enough
+        )
     fold = _ranks(numbers) % FOLDS
-    return Folds(rows if is_primal else _in_row_space(rows), fold)
+    return Folds(rows if is_primal else _in_row_space(rows), fold, None, enough)
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:
@@ -90,7 +99,7 @@ def _choose(design: Design, groups: Groups, settings: Settings) -> Solution:
         size = min(size, validated_rows(replace(shape, n_rows=size), options, design.budget))
         on_sample = _on_sample(design, groups, size)
         return solve_lanczos(on_sample, options, _ranks(groups.numbers[:size]))
-    folds = folds_of(design, groups, fades=settings.forgetting != 1)
+    folds = folds_of(design, groups, fades=settings.forgetting != 1, enough=settings.enough_tested)
     if settings.solver == "svd":
         return folds.choose_rank(options)
     if options.alpha is None:

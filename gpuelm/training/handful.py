@@ -38,6 +38,6 @@ def largest_ridge(design: Design) -> float:
 
 def underfits(design: Design, coef: np.ndarray) -> bool:
     """Whether these output weights, in the user's units, leave more than ``UNEXPLAINED``."""
-    H, Y = _centred(design)
+    H, Y = _centred(design.unwhitened()[0])
     left = np.sum((Y - H @ coef.T / design.centering.target_unit) ** 2, axis=0)
     return bool((left > UNEXPLAINED * np.sum(Y**2, axis=0) + 1e-20).any())

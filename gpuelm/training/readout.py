@@ -43,7 +43,7 @@ def pick_solver(
         )
     size = SOLVERS[name].least_bytes(shape, options)
     purpose = f"solver={name!r} with {shape.n_columns:,} hidden columns and {shape.n_rows:,} rows"
-    budget.require(size, purpose, "Lower n_hidden")
+    budget.require(size, purpose, f"Lower {settings.size_name}")
     return name, size
 
 
@@ -53,7 +53,7 @@ def solve_soundly(
     """Solve, and again in float64 if float32 was our choice and fell short, or the solver did."""
     design = design_in(dtype)
     may_widen = settings.dtype == "auto" and dtype == "float32"
-    job = design.shape, design.backend, design.budget, design.layer.n_inputs
+    job = design.shape, design.backend, design.budget, design.layer.depth
     solver = pick_solver(settings, *job)[0]
     try:
         found = SOLVERS[solver].solve(design, solver_options(design, settings))
@@ -66,12 +66,13 @@ def solve_soundly(
         outcome = (
             f"solver={fallback!r} finishes in float64" if fallback else "the best k so far is used"
         )
-        warnings.warn(
-            f"solver={solver!r} did not converge in {found.n_iter} passes, so {outcome}. Raise "
-            "max_iter, tol, alpha or memory_limit to avoid this.",
-            ConvergenceWarning,
-            stacklevel=_CALLER,
-        )
+        if settings.warns:
+            warnings.warn(
+                f"solver={solver!r} did not converge in {found.n_iter} passes, so {outcome}. Raise "
+                "max_iter, tol, alpha or memory_limit to avoid this.",
+                ConvergenceWarning,
+                stacklevel=_CALLER,
+            )
         if fallback:
             return solve_soundly(design_in, "float64", replace(settings, solver=fallback))
     elif may_widen and found.coarse:

@@ -12,20 +12,21 @@ from itertools import groupby
 import numpy as np
 
 from gpuelm.backend import Array, Backend
-from gpuelm.data import Sample, Survey
+from gpuelm.data import Survey
 from gpuelm.hidden.activations import ACTIVATIONS
 from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.sampler import Examples, NodeSampler
-from gpuelm.hidden.scaling import Scaler, varying_columns
+from gpuelm.hidden.scaling import Scaler
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.batch import solve_batch
 from gpuelm.linalg.errors import is_significant
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_NODES, PILOT_TARGETS, pilot_size
+from gpuelm.planner.rows import PILOT_NODES, pilot_size
 from gpuelm.planner.shape import Options
+from gpuelm.training.examples import arranged, can_judge_by, examples_of
 from gpuelm.training.links import NARROW, LinearPilot, fit_linear_pilot, less_linear_part
 from gpuelm.training.pilot import find_sensitivity, pilot_blocks
 from gpuelm.training.twins import Groups
@@ -44,39 +45,6 @@ class _Choice:
     init: str
     gain: float
     direct_links: bool
-
-
-def _arranged(sample: Sample, groups: Groups | None) -> tuple[Sample, tuple[int, ...]]:
-    """The rows in an order whose halves are alike and share no group, and ``Examples.splits``."""
-    if groups is not None:
-        quarters = np.array([0, 2, 1, 3])[
-            np.unique(groups.numbers[: sample.n_rows], return_inverse=True)[1] % 4
-        ]
-    else:  # by priority, a rare class would come first
-        quarters = np.arange(sample.n_rows) % 2 * 2
-    if groups is None and sample.boost is None:
-        return sample, ()
-    quarter, half = np.cumsum(np.bincount(quarters, minlength=2))[:2].tolist()
-    splits = () if groups is None or not 1 < half < sample.n_rows - 1 else (half, quarter)
-    order = np.argsort(quarters, kind="stable")
-    return sample.reordered(order), splits[: 1 + (1 < quarter < half - 1)]
-
-
-def _examples(
-    scaler: Scaler, survey: Survey, sample: Sample, splits: tuple[int, ...], seed: int
-) -> tuple[Examples, Array]:
-    """The examples, and their inputs as direct links see them."""
-    backend, xp, Y = sample.home, sample.home.xp, None
-    if sample.y is not None:
-        centers, emphasis = map(backend.upload, survey.sample.targets[:2])
-        Y = (sample.coding.encode(sample.y, backend) - centers) * emphasis
-        Y /= backend.nonzero_or_one(xp.max(xp.abs(Y)))
-        if Y.shape[1] > PILOT_TARGETS:  # a random projection keeps squared errors in proportion
-            rng = np.random.default_rng([seed, 3])
-            Y = Y @ backend.upload(rng.standard_normal((Y.shape[1], PILOT_TARGETS)))
-    weight = xp.maximum(sample.represented_weight / xp.max(sample.represented_weight), 1e-12)
-    (Z, links), varying = Chain(scaler.stages, backend)(sample.X), varying_columns(survey)
-    return Examples(backend, Z, Y, weight, backend.upload(varying, "float64"), splits), links
 
 
 @dataclass(eq=False)
@@ -173,29 +141,22 @@ def choose_scaler(
 ) -> Scaler:
     """The second scaler, if any, unless a pilot is clearly better behind the first."""
     n_rows, n_nodes = pilot_size(len(scalers[0].center), survey.sample.coding.n_outputs, budget)
-    if len(scalers) == 1 or not _can_judge(survey, n_rows):
+    if len(scalers) == 1 or not can_judge_by(survey, n_rows):
         return scalers[0]
-    sample, splits = _arranged(
+    sample, splits = arranged(
         survey.sample.head(min(n_rows, _ROWS_FOR_SCALING)).on(backend), groups
     )
     gain = spec.gain or max(ACTIVATIONS[name].usual_gain for name in spec.activations)
 
-    def errors(i: int, _: int) -> Array:
-        examples = _examples(scalers[i], survey, sample, splits, options.seed)[0]
+    def errors(i: int) -> Array:
+        examples = examples_of(scalers[i], survey, sample, splits, options.seed)[0]
         rough = replace(examples, Z=backend.cast(examples.Z, "float32"))
         search = _Search(spec, scalers[i], rough, None, n_nodes, 1.0, options)
         return search.errors([_Choice("normal", gain, False)])[0, :]
 
-    is_light = backend.workers() > 1 and len(scalers[0].center) < sample.n_rows
-    found = backend.split(errors, 2, 2) if is_light else [errors(i, 0) for i in (0, 1)]
+    is_light = len(scalers[0].center) < sample.n_rows
+    found = backend.map(errors, (0, 1)) if is_light else [errors(0), errors(1)]
     return scalers[1 - int(is_significant(backend.xp, found[1] - found[0], _EVIDENCE_FOR_LINKS)[0])]
-
-
-def _can_judge(survey: Survey, n_rows: int) -> bool:
-    sample = survey.sample
-    return (
-        sample.y is not None and min(n_rows, sample.n_rows) >= FEWEST_EXAMPLES and sample.targets[2]
-    )
 
 
 def choose_recipe(
@@ -213,13 +174,13 @@ def choose_recipe(
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
     columns, n_features, coding = survey.columns, len(scaler.center), survey.sample.coding
     n_rows, n_nodes = pilot_size(n_features, coding.n_outputs, budget)
-    sample, splits = _arranged(survey.sample.head(n_rows).on(backend), groups)
-    (examples, Z), n_rows = _examples(scaler, survey, sample, splits, options.seed), sample.n_rows
+    sample, splits = arranged(survey.sample.head(n_rows).on(backend), groups)
+    (examples, Z), n_rows = examples_of(scaler, survey, sample, splits, options.seed), sample.n_rows
     count = columns.count if groups is None or groups.are_given else groups.count
     if coder is not None and len(coder.categories):
         together = backend.upload(coder.sources[:, None] == coder.sources, "float64")
         examples = replace(examples, together=together)
-    can_judge = _can_judge(survey, n_rows)
+    can_judge = can_judge_by(survey, n_rows)
     functions, is_uniform = [ACTIVATIONS[name] for name in spec.activations], spec.init == "uniform"
     usual_init = "adaptive" if can_judge and count >= _ROWS_TO_ADAPT else "normal"
     usual_gain = 1.0 if is_uniform else max(function.usual_gain for function in functions)

@@ -19,7 +19,7 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.scaling import Scaler, fit_scaler, may_share_a_unit
-from gpuelm.hidden.spec import check_width
+from gpuelm.hidden.spec import LayerSpec, check_width
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.direct import solve_direct
 from gpuelm.linalg.problem import HeldOut
@@ -91,6 +91,11 @@ class Fit:
     def half_pilots(self) -> bool:
         """The search waits on launches, not on arithmetic, so "auto" leaves it in float32."""
         return self.settings.tensor_cores is True and self.backend.has_tensor_cores()
+
+    @property
+    def pilot_options(self) -> Options:
+        options = self.settings.options_for(self.source.coding)
+        return Options(seed=options.seed, tensor_cores=self.half_pilots, outputs=options.outputs)
 
     def shape(self, dtype: str) -> Shape:
         """The problem's size before the search, which may still add direct links."""
@@ -195,16 +200,17 @@ class Fit:
 
     def fit_features(self) -> Recipe:
         """Fit the coding and the scaling, and settle every open choice of the layer."""
-        spec = self.settings.layer
-        if isinstance(spec.init, Nodes):
-            check_width(spec.init, self.source.n_features)
-        coder, scalers, inputs = self.fit_inputs()
+        if isinstance(init := self.settings.layer.init, Nodes):
+            check_width(init, self.source.n_features)
+        return self.search(self.settings.layer, *self.fit_inputs())
+
+    def search(
+        self, spec: LayerSpec, coder: Coder | None, scalers: list[Scaler], inputs: Survey
+    ) -> Recipe:
         self.n_inputs, self.linear = len(scalers[0].center), None
         if spec.direct_links is None and not self.can_link():
             spec = replace(spec, direct_links=False)
-        options = self.settings.options_for(self.source.coding)
-        options = Options(seed=options.seed, tensor_cores=self.half_pilots, outputs=options.outputs)
-        job = inputs, self.groups, self.backend, self.budget, options
+        job = inputs, self.groups, self.backend, self.budget, self.pilot_options
         recipe = choose_recipe(spec, choose_scaler(spec, scalers, *job), *job, coder)
         if recipe.taper and recipe.linear_first and self.settings.options.chooses:
             recipe = replace(recipe, taper=replace(recipe.taper, weight=_HELD_LINKS))

@@ -4,19 +4,21 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gpuelm._checks import LARGEST_COUNT, check_choice, check_number
 from gpuelm.backend import Resources
 from gpuelm.backend.devices import check_device
 from gpuelm.data import Coding
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import CHOICES
 from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.scaling import SCALINGS
 from gpuelm.hidden.spec import LayerSpec, given_nodes
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Options
+
+S = TypeVar("S", bound="Settings")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +33,12 @@ class Settings:
     resumable: bool = False
     forgetting: float = 1.0
     tensor_cores: bool | str = False
+    #: The parameter that sets the number of nodes.
+    size_name: str = "n_hidden"
+    #: The rows after which cross-validation by groups tests no further fold.
+    enough_tested: int | None = None
+    #: Whether to warn when a solver hands over to another, which only some users can prevent.
+    warns: bool = True
 
     def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
@@ -78,7 +86,7 @@ def _read_nodes(init: Mapping[str, Any], activations: tuple[str, ...]) -> Nodes:
 def _read_layer(estimator: Any, n_hidden: int) -> LayerSpec:
     names = estimator.activation
     names = names if isinstance(names, tuple | list) and names else (names,)
-    activations = tuple(check_choice("activation", name, tuple(ACTIVATIONS)) for name in names)
+    activations = tuple(check_choice("activation", name, CHOICES) for name in names)
     init: str | Nodes
     if isinstance(estimator.init, Mapping):
         init = _read_nodes(estimator.init, activations)
@@ -118,9 +126,16 @@ def read_layer_settings(estimator: Any, n_hidden: int) -> Settings:
 
 def read_predictor_settings(estimator: Any, n_hidden: int) -> Settings:
     """Those, and the ones that every regressor and classifier has."""
-    settings = read_layer_settings(estimator, n_hidden)
+    return read_readout(estimator, read_layer_settings(estimator, n_hidden))
+
+
+def read_verbose(estimator: Any) -> bool | str:
+    return check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
+
+
+def read_readout(estimator: Any, settings: S) -> S:
     alpha = check_number("alpha", estimator.alpha, low=0, other=("auto", "each"))
-    verbose = check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
+    verbose = read_verbose(estimator)
     outputs, intercept = (
         "each" if alpha == "each" else "pooled",
         read_flag(estimator, "fit_intercept"),
@@ -136,6 +151,16 @@ def refuse_iteration_limits(options: Options, stream: str) -> None:
                 f"{name}={value!r} does not work with {stream}, which solves directly. Leave "
                 f"{name} at its default."
             )
+
+
+def read_tensor_cores(estimator: Any, dtype: str) -> bool | str:
+    tensor_cores = check_choice("tensor_cores", estimator.tensor_cores, ("auto", True, False))
+    if tensor_cores is True and dtype == "float64":
+        raise ValueError(
+            "tensor_cores=True does not work with dtype='float64', as their answer is checked in "
+            "float32. Use dtype='auto' or 'float32', or leave tensor_cores at its default."
+        )
+    return tensor_cores
 
 
 def read_settings(estimator: Any) -> Settings:
@@ -164,11 +189,6 @@ def read_settings(estimator: Any) -> Settings:
     if isinstance(options.rank, int) and options.rank > (options.max_iter or options.rank):
         raise ValueError(f"rank={options.rank} takes more steps than max_iter={options.max_iter}.")
     forgetting = check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True)
-    tensor_cores = check_choice("tensor_cores", estimator.tensor_cores, ("auto", True, False))
-    if tensor_cores is True and settings.dtype == "float64":
-        raise ValueError(
-            "tensor_cores=True does not work with dtype='float64', as their answer is checked in "
-            "float32. Use dtype='auto' or 'float32', or leave tensor_cores at its default."
-        )
+    tensor_cores = read_tensor_cores(estimator, settings.dtype)
     settings = replace(settings, solver=solver, options=options, tensor_cores=tensor_cores)
     return replace(settings, resumable=resumable, forgetting=forgetting)

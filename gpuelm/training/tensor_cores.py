@@ -32,7 +32,7 @@ def solve_on_tensor_cores(
         return None
     design = design_in("float32")
     source, shape, options = design.source, design.shape, solver_options(design, settings)
-    entry = mapping_flops(backend, design.layer.n_inputs, 1)
+    entry = mapping_flops(backend, design.layer.depth, 1)
     if source.home is not backend:  # each pass sends the rows again
         entry += backend.rates.sent_byte * source.row_bytes / shape.width
     job = shape, options, backend, design.budget, entry

@@ -5,7 +5,7 @@ import pytest
 
 from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
 from gpuelm.backend.cuda import sources
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import CHOICES
 
 DTYPES = ["float32", "float64"]
 SOLVERS = {
@@ -45,7 +45,7 @@ def test_each_solver_matches_the_cpu(cuda, solver, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n_features", [5, 67])
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, ("sigmoid", "rbf")], ids=str)
+@pytest.mark.parametrize("activation", [*CHOICES, ("sigmoid", "rbf")], ids=str)
 def test_each_activation_matches_the_cpu(cuda, activation, n_features, dtype):
     assert_matches_the_cpu(*data(n_features), dtype, activation=activation, direct_links=True)
 
@@ -113,7 +113,7 @@ def growth(dtype):
 
 def tensor_cores(_):
     for n_features in 5, 67:
-        every = tuple(ACTIVATIONS)
+        every = tuple(CHOICES)
         model("cuda", "float32", activation=every, tensor_cores=True).fit(*data(n_features))
 
 

@@ -12,7 +12,7 @@ from gpuelm import ELMClassifier, ELMRegressor, load
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cuda import devices
 from gpuelm.data import Rows
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import CHOICES
 from tests.harness.standin import runtime
 from tests.helpers import curved, real_data
 
@@ -47,7 +47,7 @@ def modelled(monkeypatch):
 
 
 @pytest.mark.parametrize("n_features", [5, 67])
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, ("relu", "rbf")], ids=str)
+@pytest.mark.parametrize("activation", [*CHOICES, ("relu", "rbf")], ids=str)
 def test_noisy_data_is_read_at_most_three_times(cuda, monkeypatch, activation, n_features):
     (X, y), read, batches = curved(1303, n_features), [], Rows.batches
 

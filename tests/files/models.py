@@ -15,7 +15,7 @@ METHODS = ("predict", "predict_proba", "decision_function", "predict_interval", 
 ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "classes_", "coef_", "intercept_", "alpha_", "rank_"),
     *("n_iter_", "init_", "gain_", "direct_links_", "solver_", "dtype_", "device_", "n_hidden_"),
-    *("selection_curve_", "history_"),
+    *("selection_curve_", "history_", "centers_", "gamma_"),
 )
 SMALL = {"n_hidden": 6, "init": "normal", "gain": 1.0, "direct_links": False, "random_state": 0}
 GROWN = {name: value for name, value in SMALL.items() if name != "n_hidden"}
@@ -161,6 +161,16 @@ def grown_classifier():
     return gpuelm.GrowingELMClassifier(8, **GROWN, prune=True, warm_start=True).fit(X, labels)
 
 
+def kernel_regressor():
+    X, y, _ = data()
+    return gpuelm.KernelELMRegressor("laplacian", n_centers=6, random_state=0).fit(X, y)
+
+
+def auto_classifier():
+    X, _, labels = data()
+    return gpuelm.AutoELMClassifier(15, random_state=0).fit(X, labels)
+
+
 MODELS = {
     build.__name__: build
     for build in (
@@ -179,6 +189,8 @@ MODELS = {
         reopened_stream,
         grown_regressor,
         grown_classifier,
+        kernel_regressor,
+        auto_classifier,
     )
 }
 
@@ -189,7 +201,7 @@ def of_one_activation(estimator, activation):
     return model.fit(X, labels if "Classifier" in estimator else y)
 
 
-ESTIMATORS = [name for name in gpuelm.__all__ if hasattr(getattr(gpuelm, name), "fit")]
+ESTIMATORS = [name for name in gpuelm.__all__ if hasattr(getattr(gpuelm, name), "gain_")]
 #: Every estimator with every kind of node.
 NODE_MODELS = {
     f"{estimator}_{activation}": partial(of_one_activation, estimator, activation)

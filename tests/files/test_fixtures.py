@@ -53,6 +53,7 @@ def back_to_format_1(document):
     scaling, clip = document["layer"].pop("stages")
     assert [scaling.pop("stage"), clip["soft"]] == ["scale", scaling["kind"] == "robust"]
     document["layer"]["scaling"] = scaling
+    assert not any(group.pop("stages") for group in document["layer"]["nodes"])
     if document["solution"]:
         assert document["solution"].pop("tensor_cores") is False
     if "lower" in (intervals := document["uncertainty"] or {}):

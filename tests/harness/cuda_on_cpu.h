@@ -31,6 +31,8 @@ static inline void __stwb(uint4* target, uint4 value) { *target = value; }
 
 static inline double exp(double x) { return __builtin_exp(x); }
 static inline double sqrt(double x) { return __builtin_sqrt(x); }
+static inline float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
+static inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 static inline double tanh(double x) { return __builtin_tanh(x); }
 static inline float tanh(float x) { return __builtin_tanhf(x); }
 static inline double rint(double x) { return __builtin_rint(x); }

@@ -7,7 +7,7 @@ C_TYPES = {"float32": "float", "float64": "double"}
 #: How many columns of A a thread of ``sweep`` can hold.
 SWEEP_COLUMNS = (8, 16)
 
-_ACTIVATIONS = ("SIGMOID", "RBF", "TANH", "RELU", "SINE")  # the enum of nodes.cuh
+_ACTIVATIONS = "SIGMOID", "RBF", "TANH", "RELU", "SINE", "LAPLACIAN", "CAUCHY"  # as in nodes.cuh
 _PLAIN = [f"<{c}>" for c in C_TYPES.values()]
 _BY_ACTIVATION = [f"<{c}, {name}>" for c in C_TYPES.values() for name in _ACTIVATIONS]
 _HALF = [f"<{name}>" for name in _ACTIVATIONS]

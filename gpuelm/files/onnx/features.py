@@ -1,6 +1,8 @@
 """A layer's stages and nodes as ONNX operators."""
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from gpuelm.backend import NodeArrays
 from gpuelm.files.onnx.graph import Graph
 from gpuelm.hidden.coder import GAP, Coder
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.metric import Projection, Ramps
 from gpuelm.hidden.scaling import HARD_LIMIT, SOFT_LIMIT, Clip, Scaler, Taper
 
 _OPERATORS = {"sigmoid": "Sigmoid", "rbf": "Exp", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}
@@ -72,7 +75,28 @@ def _code(graph: Graph, X: str, coder: Coder) -> str:
     return graph.join(parts)
 
 
-_STAGES: dict[type, Callable[[Graph, str, Any], str]] = {Coder: _code, Scaler: _scale, Clip: _clip}
+def _ramps(graph: Graph, X: str, stage: Ramps) -> str:
+    if not len(stage.inputs):
+        return X
+    ramps = graph(
+        "Div", graph("Sub", stage.starts, graph("Gather", X, stage.inputs, axis=1)), -stage.lengths
+    )
+    return graph.join([X, graph("Clip", ramps, 0.0, 1.0)])
+
+
+def _project(graph: Graph, X: str, stage: Projection) -> str:
+    parts = [graph("Mul", graph("Gather", X, stage.inputs, axis=1), stage.weights)]
+    parts += [graph("Gemm", X, stage.matrix)] if stage.matrix.size else []
+    return graph("Sum", graph.join(parts), -stage.center)
+
+
+_STAGES: dict[type, Callable[[Graph, str, Any], str]] = {
+    Coder: _code,
+    Scaler: _scale,
+    Clip: _clip,
+    Ramps: _ramps,
+    Projection: _project,
+}
 
 
 def features(graph: Graph, layer: Layer) -> tuple[list[str], str | None]:
@@ -82,8 +106,12 @@ def features(graph: Graph, layer: Layer) -> tuple[list[str], str | None]:
         Z = _STAGES[type(stage)](graph, Z, stage)
         links = Z if stage.feeds_links else links
     links = _taper(graph, links, layer.taper) if layer.taper else links
-    Z = graph.cast(Z, "float64", layer.dtype)
-    groups = [_nodes(graph, Z, group.arrays, layer.dtype) for group in layer.groups]
+    groups = []
+    for group, stages in zip(layer.groups, layer.branches or repeat(()), strict=False):
+        own = reduce(lambda X, stage: _STAGES[type(stage)](graph, X, stage), stages, Z)
+        groups.append(
+            _nodes(graph, graph.cast(own, "float64", layer.dtype), group.arrays, layer.dtype)
+        )
     return groups, links if layer.direct_links else None
 
 
@@ -92,6 +120,10 @@ def _nodes(graph: Graph, Z: str, nodes: NodeArrays, dtype: str) -> str:
     inputs = graph.join([Z, graph("ReduceSumSquare", Z, axes=[1])]) if is_radial else Z
     x = graph("Gemm", inputs, matrix[:-1], matrix[-1])
     x = graph("Min", x, np.zeros((), dtype)) if is_radial else x
+    if nodes.activation.name == "cauchy":
+        return graph("Reciprocal", graph("Sub", np.ones((), dtype), x))
+    if nodes.activation.name == "laplacian":
+        return graph("Exp", graph("Neg", graph("Sqrt", graph("Neg", x))))
     return graph(_OPERATORS[nodes.activation.name], x)
 
 

@@ -1,0 +1,86 @@
+"""``AutoELMRegressor`` and ``AutoELMClassifier``."""
+
+from typing import Any, Self
+
+from gpuelm._checks import draw_seed
+from gpuelm.estimators.base import fitted
+from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.training.kernels.committee import Committee, read_auto_settings
+
+
+class _AutoELM(Predictor):
+    n_hidden_: int = fitted("model.layer.n_nodes")
+    tensor_cores_: bool = fitted("model.tensor_cores")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the model, on the inputs that ``ELMRegressor.fit`` takes.
+
+        If that fails or is interrupted, the estimator stays as it was.
+        """
+        settings = read_auto_settings(self).seeded(draw_seed(self.random_state))
+        source, schema = self._read(X, y, sample_weight, groups, settings)
+        return self._keep(Committee(source, schema, settings).run())
+
+
+class AutoELMRegressor(Regressor, _AutoELM):
+    """The most accurate model of a table that gpuelm makes without tuning.
+
+    It is a small committee of ELMs, each from one closed-form solve. Its inside is not part of the
+    API, and may improve.
+
+    Parameters
+    ----------
+    n_hidden : "auto" or int
+        The most nodes in all. "auto" follows the number of rows.
+    categorical_features, device, tensor_cores, memory_limit, verbose, random_state
+        As in ``ELMRegressor``.
+
+    Attributes
+    ----------
+    n_hidden_ : int
+        The nodes kept.
+    device_, tensor_cores_
+        As in ``ELMRegressor``.
+
+    Examples
+    --------
+    >>> X = [[town, area] for town in ("Bonn", "Cádiz") for area in range(30, 90)]
+    >>> y = [area * (12 if town == "Bonn" else 8) for town, area in X]
+    >>> AutoELMRegressor(random_state=0).fit(X, y).predict([["Bonn", 50]]).round(-1)
+    array([600.])
+    """
+
+    def __init__(
+        self,
+        n_hidden: str | int = "auto",
+        *,
+        categorical_features: Any = "from_dtype",
+        device: str = "auto",
+        tensor_cores: str | bool = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+
+class AutoELMClassifier(Classifier, _AutoELM):
+    """AutoELM for binary, multiclass and multilabel targets.
+
+    It has the parameters and attributes of ``AutoELMRegressor``, and ``class_weight`` and
+    ``classes_`` as ``ELMClassifier`` has.
+    """
+
+    def __init__(
+        self,
+        n_hidden: str | int = "auto",
+        *,
+        categorical_features: Any = "from_dtype",
+        device: str = "auto",
+        tensor_cores: str | bool = "auto",
+        memory_limit: str | float = "auto",
+        verbose: str | bool = "auto",
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        self._store_parameters(locals())

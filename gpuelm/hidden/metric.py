@@ -1,0 +1,52 @@
+"""The stages that give a group of kernel nodes its own distance between rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuelm.backend import Array, Backend
+from gpuelm.hidden.stages import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Ramps(Stage):
+    """Appends ``clip((x[inputs] - starts) / lengths, 0, 1)``.
+
+    With a ramp between each two of a column's quantiles, a weight for each ramp can stretch the
+    ranges in which the target changes, as a tree's thresholds do.
+    """
+
+    inputs: Array
+    starts: Array
+    lengths: Array
+
+    def to(self, backend: Backend) -> "Ramps":
+        return Ramps(*map(backend.upload, (self.inputs, self.starts, self.lengths)))
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        if not self.inputs.shape[0]:
+            return X
+        ramps = xp.take(X, self.inputs, axis=1)
+        ramps -= self.starts
+        ramps /= self.lengths
+        return xp.concat([X, xp.clip(ramps, 0.0, 1.0)], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection(Stage):
+    """``[x[inputs] * weights, x @ matrix] - center``: a diagonal metric plus one of low rank."""
+
+    inputs: Array
+    weights: Array
+    matrix: Array
+    center: Array
+
+    def to(self, backend: Backend) -> "Projection":
+        arrays = self.inputs, self.weights, self.matrix, self.center
+        return Projection(*map(backend.upload, arrays))
+
+    def apply(self, X: Array, xp: Any) -> Array:
+        Z = xp.take(X, self.inputs, axis=1)
+        Z *= self.weights
+        Z = xp.concat([Z, X @ self.matrix], axis=1) if self.matrix.shape[1] else Z
+        Z -= self.center
+        return Z

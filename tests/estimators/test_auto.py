@@ -1,0 +1,155 @@
+"""AutoELM."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import r2_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gpuelm
+from gpuelm import AutoELMClassifier, AutoELMRegressor, ELMRegressor, KernelELMRegressor
+from gpuelm.backend import to_numpy
+from tests.frames import onnx_inputs, shop_table
+from tests.helpers import coverage, curved, peak_bytes
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+BOTH = pytest.mark.parametrize(
+    "make",
+    [
+        lambda size, **options: AutoELMRegressor(size, random_state=0, **options),
+        lambda size, **options: KernelELMRegressor(
+            "cauchy", n_centers=size, random_state=0, **options
+        ),
+    ],
+    ids=["auto", "kernel"],
+)
+
+
+def test_steps_and_oblique_curves_among_noise_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 12))
+    y = (
+        np.floor(2 * X[:, 0]) % 2
+        + np.sin(X[:, 1] + X[:, 2] - X[:, 3])
+        + 0.1 * rng.normal(size=6000)
+    )
+    models = (
+        AutoELMRegressor(700, random_state=0),
+        ELMRegressor(700, random_state=0),
+        HistGradientBoostingRegressor(random_state=0),
+    )
+    auto, plain, boosting = (
+        model.fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) for model in models
+    )
+    assert auto > max(plain + 0.05, boosting - 0.03)
+    assert coverage(models[0], X[4000:], y[4000:]) == pytest.approx(0.9, abs=0.03)
+    assert models[0].n_hidden_ <= 700
+
+
+def awkward(kind, rng):
+    """Training and test rows."""
+    n_rows, n_features = {"ten rows": (10, 3), "wide": (150, 5000), "noise": (400, 30)}.get(
+        kind, (400, 5)
+    )
+    X = rng.normal(size=(n_rows + 500, n_features))
+    X = np.exp(2 * X) if kind == "skewed plane" else X
+    X[:, 1:3] *= kind != "constant columns"
+    X[:, 0] += (kind == "trend") * np.arange(len(X)) / 20
+    y = (kind != "noise") * (X[:, 0] - X[:, 1]) + ("plane" not in kind) * 0.5 * rng.normal(
+        size=len(X)
+    )
+    X[0, -1] += 1e9 * (kind == "outlier")
+    train = np.arange(n_rows) // (8 if kind == "copies" else 1)
+    return X[train], y[train], X[n_rows:], y[n_rows:]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["copies", "constant columns", "ten rows", "wide", "noise", "skewed plane", "trend", "outlier"],
+)
+def test_awkward_tables_give_a_sane_model(kind):
+    X, y, new, truth = awkward(kind, np.random.default_rng(1))
+    constant = r2_score(truth, np.full(500, y.mean()))
+    linear = RidgeCV(np.logspace(-3, 5, 9)).fit(X[1:], y[1:]).score(new, truth)
+    slack = 0.3 if kind == "ten rows" else 0.05
+    model = AutoELMRegressor(random_state=0).fit(X, y)
+    assert model.score(new, truth) > max(constant, linear) - slack
+    assert kind in ("ten rows", "trend", "skewed plane") or coverage(model, new, truth) > 0.8
+    assert KernelELMRegressor(random_state=0).fit(X, y).score(new, truth) > constant - slack
+
+
+@BOTH
+def test_a_raw_table_with_weights_and_two_outputs_in_a_file_and_in_onnx(make, tmp_path):
+    (X, y), (new, truth) = shop_table(), shop_table(200, seed=1)
+    is_spoilt = np.arange(900) % 10 == 0
+    model = make(300).fit(X, np.c_[y + 50 * is_spoilt, 1e4 * y], np.where(is_spoilt, 1e-9, 1))
+    assert model.score(new, np.c_[truth, 1e4 * truth]) > 0.7
+    model.save(tmp_path / "m")
+    assert_array_equal(
+        gpuelm.load(tmp_path / "m").predict_interval(new), model.predict_interval(new)
+    )
+    session = pytest.importorskip("onnxruntime").InferenceSession(
+        gpuelm.to_onnx(model).SerializeToString()
+    )
+    assert_allclose(
+        session.run(None, onnx_inputs(new))[0] / [1, 1e4], model.predict(new) / [1, 1e4], atol=1e-6
+    )
+
+
+@BOTH
+@pytest.mark.parametrize("source", ["file", "dask", "sparse"])
+def test_other_sources_give_what_memory_does(make, source, tmp_path):
+    X, y = curved(700)
+    np.save(tmp_path / "X.npy", X)
+    rows = (
+        np.load(tmp_path / "X.npy", mmap_mode="r")
+        if source == "file"
+        else scipy.sparse.csr_array(X)
+    )
+    rows = pytest.importorskip("dask.array").from_array(X, (300, 4)) if source == "dask" else rows
+    assert_allclose(make(60).fit(rows, y).predict(X), make(60).fit(X, y).predict(X), atol=1e-3)
+
+
+@BOTH
+def test_the_memory_limit_holds(make):
+    (X, y), model = curved(80_000, 8), make("auto", memory_limit="30MB")
+    assert peak_bytes(lambda: model.fit(X, y)) < 30e6
+    assert model.score(X, y) > 0.7
+
+
+def test_a_rare_class_gets_calibrated_probabilities():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 4))
+    chance = 0.2 * (X[:, 0] > 1.7)
+    model = AutoELMClassifier(200, random_state=0).fit(X, rng.random(40_000) < chance)
+    assert np.abs(model.predict_proba(X)[:, 1] - chance).mean() < 0.005
+
+
+def test_on_each_backend(backend):
+    X, y = curved(150)
+    model = AutoELMRegressor(40, random_state=0).fit(backend.upload(X), backend.upload(y))
+    expected = AutoELMRegressor(40, random_state=0).fit(X, y)
+    assert model.device_ == backend.name
+    assert_allclose(to_numpy(model.predict(backend.upload(X))), expected.predict(X), atol=0.02)
+
+
+@BOTH
+def test_on_tensor_cores(cuda, make):
+    X, y = curved(400, noise=0.5)
+    model = make(30, device="cuda", tensor_cores=True).fit(X, y)
+    assert model.tensor_cores_
+    assert model.score(X, y) == pytest.approx(make(30).fit(X, y).score(X, y), abs=0.03)
+
+
+@parametrize_with_checks(
+    [AutoELMRegressor(40), AutoELMClassifier(40)],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "repeating rows changes the nodes"
+        for kind in ("dense", "sparse")
+    },
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
