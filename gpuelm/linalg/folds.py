@@ -44,7 +44,7 @@ class Folds:
     """The float64 validation `rows`, each in the fold that the host array `fold` gives.
 
     Models are fitted to these rows, or to those whose Gram matrix for each fold `gram_of` gives.
-    Folds are tested until they have `enough` rows.
+    At `most` so many folds are tested.
     The answers are ``Solution``s without coefficients.
     """
 
@@ -53,7 +53,7 @@ class Folds:
         rows: ValidationRows,
         fold: np.ndarray,
         gram_of: Callable[[int], Array] | None = None,
-        enough: int | None = None,
+        most: int | None = None,
     ) -> None:
         self._backend, self._shape = backend, shape = rows.problem.backend, rows.problem.shape
         block, every = rows.problem.gather(), np.unique(fold).tolist()
@@ -63,7 +63,7 @@ class Folds:
         for f in every:
             self._total += self._gram_of(f)
         self._tested = every[:_FOLDS_IF_WIDE] if shape.width > _WIDE else every
-        self._tested = self._tested[: enough and -(-enough * len(every) // len(fold))]
+        self._tested = self._tested[:most]
         order = backend.xp.concat([members[f] for f in self._tested])
         self._rows = rows.at(order)
         self._targets = backend.take(block[:, shape.n_columns + 1 :], order)

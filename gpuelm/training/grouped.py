@@ -1,5 +1,6 @@
 """Choosing alpha or the rank, and finding out-of-sample outputs, with whole groups left out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -73,14 +74,15 @@ def folds_of(
     size, is_primal = fold_rows(design.shape, design.sample.n_rows, design.budget)
     rows, is_primal = _on_sample(design, groups, size).validation_rows(size), is_primal or nested
     numbers = groups.numbers[: len(rows)]
+    most = enough and math.ceil(enough * FOLDS / len(np.unique(numbers)))
     has_more = design.source.n_rows > len(rows) and len(np.unique(numbers % FOLDS)) > 1
     if groups.are_given and is_primal and has_more and not fades:
         whole = replace(design, layer=replace(design.layer, dtype="float64"))
         return Folds(
-            rows, numbers % FOLDS, lambda fold: whole.total(partial(_fold_gram, fold)), enough
+            rows, numbers % FOLDS, lambda fold: whole.total(partial(_fold_gram, fold)), most
         )
     fold = _ranks(numbers) % FOLDS
-    return Folds(rows if is_primal else _in_row_space(rows), fold, None, enough)
+    return Folds(rows if is_primal else _in_row_space(rows), fold, None, most)
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Settings:
     tensor_cores: bool | str = False
     #: The parameter that sets the number of nodes.
     size_name: str = "n_hidden"
-    #: The rows after which cross-validation by groups tests no further fold.
+    #: The groups after which cross-validation tests no further fold.
     enough_tested: int | None = None
     #: Whether to warn when a solver hands over to another, which only some users can prevent.
     warns: bool = True

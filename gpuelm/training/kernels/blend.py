@@ -18,6 +18,8 @@ _PRIOR_ROWS = 1.0
 def _on_common_rows(found: list[HeldOut]) -> list[HeldOut]:
     backend = found[0].backend
     positions = backend.fetch(*(outputs.positions for outputs in found))
+    if all(np.array_equal(own, positions[0]) for own in positions):
+        return found
     common, aligned = reduce(np.intersect1d, positions), []
     for outputs, own in zip(found, positions, strict=True):
         index = backend.upload(np.intersect1d(own, common, return_indices=True)[1])

@@ -27,7 +27,7 @@ from gpuelm.planner.kernels import (
     ramps_per_input,
 )
 from gpuelm.planner.rows import SAMPLE_ROWS
-from gpuelm.training.examples import can_judge_by, examples_of
+from gpuelm.training.examples import arranged, can_judge_by, examples_of
 from gpuelm.training.kernels.blend import blend
 from gpuelm.training.kernels.metric import KERNEL, MetricLearner, fit_ramps
 from gpuelm.training.kernels.pilots import distinct_rows
@@ -71,7 +71,7 @@ def read_auto_settings(estimator: Any) -> KernelSettings:
         resources=read_resources(estimator),
         verbose=read_verbose(estimator),
         tensor_cores=read_tensor_cores(estimator, "auto"),
-        enough_tested=1000,
+        enough_tested=600,
         warns=False,
         is_sized=count != "auto",
     )
@@ -105,7 +105,9 @@ class Committee(NormFit):
         return size
 
     def survey_rows(self, size: int | None = None) -> None:
-        super().survey_rows(committee_rows(self.source.row_bytes, self.budget))
+        super().survey_rows(
+            committee_rows(self.source.row_bytes + 8 * self.source.coding.n_outputs, self.budget)
+        )
 
     def fit_features(self) -> Recipe:
         """The plain ELM's recipe. The kernel nodes share its coding and scaling."""
@@ -154,7 +156,10 @@ class Committee(NormFit):
         self.progress.stage("Learning a metric")
         n_rows = committee_rows(8 * self.n_inputs, self.budget)
         sample = inputs.sample.head(n_rows).on(backend)
-        examples = examples_of(recipe.scaler, inputs, sample, (), seed)[0]
+        splits: tuple[int, ...] = ()
+        if self.groups is not None:  # pilots learn from half of the groups, and judge by the rest
+            sample, splits = arranged(sample.head(SAMPLE_ROWS), self.groups)
+        examples = examples_of(recipe.scaler, inputs, sample, splits, seed)[0]
         groups, branches = zip(
             *backend.map(partial(self._view, examples), range(len(_VIEWS))), strict=True
         )
@@ -181,7 +186,9 @@ class Committee(NormFit):
             errors = learner.improve(
                 size, rng.permutation(distinct[distinct < size])[:n_centers], options
             )
-        odds = np.minimum(backend.to_host(errors), 1e6)[distinct]
+        odds = (np.ones(n_rows) if examples.splits else backend.to_host(errors).clip(max=1e6))[
+            distinct
+        ]
         keys = rng.exponential(size=len(odds)) / (odds + _EVEN_ODDS * odds.mean() + 1e-30)
         rows = distinct[np.argsort(keys)[: max(1, self.settings.layer.n_hidden // len(_VIEWS))]]
         stages = ramps, learner.projection(view.spread)
