@@ -5,6 +5,7 @@ from gpuelm._persistence import load, to_onnx
 from gpuelm._version import VERSION
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.estimators.auto import AutoELMClassifier, AutoELMRegressor
+from gpuelm.estimators.autoencoder import ELMAutoencoder
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
@@ -17,6 +18,7 @@ __all__ = [
     "AutoELMClassifier",
     "AutoELMRegressor",
     "DeviceFallbackWarning",
+    "ELMAutoencoder",
     "ELMClassifier",
     "ELMRegressor",
     "GrowingELMClassifier",

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuelm.backend.devices import check_device
 from gpuelm.estimators.auto import AutoELMClassifier, AutoELMRegressor
+from gpuelm.estimators.autoencoder import ELMAutoencoder
 from gpuelm.estimators.base import LayerEstimator
 from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
@@ -22,6 +23,7 @@ _CLASSES = (
     KernelELMClassifier,
     AutoELMRegressor,
     AutoELMClassifier,
+    ELMAutoencoder,
 )
 
 
@@ -53,7 +55,8 @@ def to_onnx(model: Any) -> Any:
 
     - a regressor: ``prediction``;
     - a classifier: ``label``, ``probabilities`` and ``logits``;
-    - ``HiddenLayer``: ``hidden``.
+    - ``HiddenLayer``: ``hidden``;
+    - ``ELMAutoencoder``: ``hidden`` and ``score``.
 
     Infinity gives NaN and an arbitrary label, as does NaN in a model of complete numbers. Labels
     that are neither numbers nor text become text. It needs the ``onnx`` extra.

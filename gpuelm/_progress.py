@@ -21,10 +21,11 @@ class Progress:
         self._due = time.monotonic() + (_AUTO_DELAY if verbose == "auto" else 0.0)
         self._lock = threading.Lock()
         self._bar: Any = None
-        self._stage: tuple[str, int | None, str] = ("", None, "")
+        self._stage: tuple[str, int, str] = ("", 1, "")
         self._done = 0
 
-    def stage(self, name: str, total: int | None = None, unit: str = "rows") -> None:
+    def stage(self, name: str, total: int = 1, unit: str = "steps") -> None:
+        """Begin a stage. Its `total` may be an estimate, which grows if it is passed."""
         self.close()
         self._stage, self._done = (name, total, unit), 0
         self.advance(0, unit)
@@ -36,7 +37,9 @@ class Progress:
         name, total, stage_unit = self._stage
         with self._lock:
             self._done += count if unit == stage_unit else 0
+            total = max(total, self._done)
             if self._bar is not None:
+                self._bar.total = total
                 self._bar.update(self._done - self._bar.n)
             elif time.monotonic() >= self._due:
                 from tqdm.auto import tqdm

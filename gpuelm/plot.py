@@ -11,10 +11,11 @@ from gpuelm.estimators.base import LayerEstimator
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["growth", "selection"]
+__all__ = ["growth", "importances", "selection"]
 
 # Short curves get a dot at each point. Errors that span a larger ratio get a logarithmic axis.
 _FEW_POINTS, _WIDE_RATIO = 40, 10
+_MOST_BARS = 30
 
 
 def growth(model: Any, ax: "Axes | None" = None) -> "Axes":
@@ -32,6 +33,20 @@ def growth(model: Any, ax: "Axes | None" = None) -> "Axes":
         ax.axhline(target, color="0.3", linestyle=":", label=f"target: {target:.3g}")
     _whole_ticks(ax)
     _finish(ax, "hidden nodes", "RMSE", model, np.concatenate(shown))
+    return ax
+
+
+def importances(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """Draw a bar for each of the 30 largest ``feature_importances_``, the largest on top.
+
+    Draws on `ax`, or on a new figure, and returns the axes.
+    """
+    shares = _fitted(model, "feature_importances_", "importances", "regressor or classifier")
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
+    ax, order = _axes(ax), np.argsort(-shares, kind="stable")[:_MOST_BARS][::-1]
+    ax.barh(range(len(order)), shares[order])
+    ax.set_yticks(range(len(order)), [names[j] for j in order], parse_math=False, usetex=False)
+    ax.set_xlabel("importance" + f" (the largest of {len(shares):,})" * (len(shares) > _MOST_BARS))
     return ax
 
 
@@ -63,8 +78,32 @@ def selection(model: Any, ax: "Axes | None" = None) -> "Axes":
     for value in chosen:
         label = f"chosen: {' to '.join(ends)}" if value == chosen[0] else None
         ax.axvline(value, color="0.3", linestyle="--", label=label)
-    _finish(ax, name, "mean squared error", model, shown)
+    if name == "alpha":
+        shown = _zoom(ax, values, curve["error"], chosen)
+    loss = getattr(model, "loss", "squared_error")
+    _finish(
+        ax,
+        name,
+        "mean squared error" if loss == "squared_error" else f"mean {loss} loss",
+        model,
+        shown,
+    )
+    if name == "alpha" and len(shown) and shown.max() > shown.min():
+        ax.dataLim.intervaly = shown.min(), shown.max()
+        ax.autoscale_view(scalex=False)
     return ax
+
+
+def _zoom(ax: "Axes", alphas: np.ndarray, errors: np.ndarray, chosen: list[float]) -> np.ndarray:
+    """Leave out the large alphas at which most of the gain is lost. Return the errors shown."""
+    known = np.isfinite(errors)
+    alphas, errors = alphas[known], errors[known]
+    if len(alphas) < 2:
+        return errors
+    useful = alphas[errors <= errors.min() + (errors[-1] - errors.min()) / 2]
+    shown = alphas <= max(3 * useful.max(), 100 * min(chosen), *chosen)
+    ax.set_xlim(min(alphas[0], *chosen) / 1.5, max(alphas[shown].max(initial=0), *chosen) * 1.5)
+    return errors[shown]
 
 
 def _fitted(model: Any, attribute: str, function: str, wanted: str) -> Any:

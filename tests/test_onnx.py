@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpuelm
 from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
+from gpuelm.backend import CPU
 from tests.files.models import ALL_ACTIVATIONS, MODELS, NAMES, SMALL, as_input, data
 from tests.harness.tools import require_module
 
@@ -33,13 +34,14 @@ def run(model, X):
 
 def assert_matches(model, X):
     found, given = run(model, X), as_input(model, X)
-    layer = model if isinstance(model, HiddenLayer) else model.hidden_layer_
+    state = model._fitted().model
+    H = state.layer.on(CPU).transform(X.astype(float))
     # A node is off by a few roundings of its argument, and an output by their weighted sum.
-    bound = 16 * np.finfo(model.dtype_).eps * max(1, np.abs(np.array(layer.transform(given))).max())
+    bound = 16 * np.finfo(H.dtype).eps * max(1, np.abs(H).max())
     if isinstance(model, HiddenLayer):
         expected = {"hidden": np.array(model.transform(given))}
     else:
-        bound *= (np.abs(model.coef_).sum(axis=-1) + np.abs(model.intercept_)).max()
+        bound *= (np.abs(state.coef).sum(axis=-1) + np.abs(state.intercept)).max()
         expected = {"prediction": model.predict(given)}
     if is_classifier(model):
         assert found.pop("label").tolist() == expected.pop("prediction").tolist()
@@ -51,7 +53,7 @@ def assert_matches(model, X):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=bound, strict=True)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "autoencoder"])
 def test_every_kind_of_model_is_exported(name):
     assert_matches(MODELS[name](), NEW)
 

@@ -1,5 +1,6 @@
 """The pictures show the fitted curves, and mark what was chosen."""
 
+import re
 import sys
 
 import numpy as np
@@ -60,6 +61,34 @@ def test_selection_shows_the_curve_and_the_choice(name, key, label, ax):
     assert_line(curve, model.selection_curve_[key], model.selection_curve_["error"])
     assert chosen.get_xdata()[0] == getattr(model, f"{key}_")
     assert (ax.get_xlabel(), ax.get_xscale()) == (label, "log" if key == "alpha" else "linear")
+
+
+def test_selection_leaves_out_the_alphas_that_predict_the_mean(ax):
+    model = ELMRegressor(50, random_state=0).fit(X, y)
+    low, high = gpuelm.plot.selection(model, ax).get_xlim()
+    assert low < model.alpha_ < high < model.selection_curve_["alpha"].max() / 1e4
+    assert ax.get_ylim()[0] < model.selection_curve_["error"].min()
+
+
+def test_importances_are_bars_under_the_columns_own_names(ax):
+    names = ["$a", r"$\b$", "größe"]
+    model = ELMRegressor(**SMALL).fit(require_module("pandas").DataFrame(X, columns=names), y)
+    assert gpuelm.plot.importances(model, ax) is ax
+    ax.figure.draw_without_rendering()  # it would fail on the names as mathematics
+    bars = zip(ax.get_yticklabels(), ax.patches, strict=True)
+    found = {label.get_text(): bar.get_width() for label, bar in bars}
+    assert found == dict(zip(names, model.feature_importances_, strict=True))
+    assert [*found.values()] == sorted(found.values())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "sketch"}, {"solver": "lanczos"}, {"loss": "huber"}]
+)
+def test_the_progress_bar_has_a_stage_and_a_total(options, capsys):
+    ELMRegressor(**SMALL, verbose=True, **options).fit(X, y)
+    bars = [line for line in re.split("[\r\n]", capsys.readouterr().err) if line.strip()]
+    assert len(bars) >= 2
+    assert all(re.match(r"[A-Z][\w ]+: +\d+%.* \d+/\d+ ", bar) for bar in bars)
 
 
 def test_a_perfect_fit_is_drawn_on_a_linear_axis(ax):

@@ -20,12 +20,13 @@ class Activation:
     ``portable(xp, x)`` returns g(x). For the CPU, ``in_place(tile, out)`` writes it to `out` from
     ``tile = x * input_scale``, which it may overwrite. `centred` writes ``2 g(x) - 1`` likewise,
     where that is quicker. A search for the gain starts at `usual_gain`, and is skipped if g
-    `is_homogeneous`.
+    `is_homogeneous`. `derivatives` are as `portable`: the first, and the second if it exists.
     """
 
     name: str
     portable: Callable[[Any, Array], Array]
     in_place: InPlace
+    derivatives: tuple[Callable[[Any, Array], Array], ...]
     is_radial: bool = False
     input_scale: float = 1.0
     centred: InPlace | None = None

@@ -89,8 +89,10 @@ def read_dataset(
     types: Types | None,
     memory_limit: int | None,
     groups: Any = None,
+    *,
+    needs_targets: bool = True,
 ) -> Dataset:
-    if y is None:
+    if y is None and needs_targets:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     source: Source
     if is_dask(X):

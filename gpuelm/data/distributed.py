@@ -17,7 +17,7 @@ from gpuelm.data.frames import Frame, has_plain_numbers
 from gpuelm.data.inputs import check_rows, group_numbers, host_array, is_dask
 from gpuelm.data.partitions import Pieces, is_frame, n_columns
 from gpuelm.data.source import Rows
-from gpuelm.data.targets import Coding
+from gpuelm.data.targets import NO_TARGETS, Coding
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def _run(
     classify: bool,
     fields: dict[str, Any],
 ) -> T:
-    if y.shape[1:] == (1,) and classify:
+    if classify and y.shape[1:] == (1,):
         y = np.asarray(to_numpy(y))[:, 0]
     rows = replace(check_rows(X, y, weight, classify, types), groups=groups)
     return task(rows.configured(**fields) if fields else rows)
@@ -114,9 +114,10 @@ class DaskRows:
         n_features, pieces = example_row(X).shape[1], Pieces(X)
         if not sum(counts := pieces.counts()):
             raise ValueError("X has no rows, but at least 1 is needed.")
-        if not is_dask(y):
-            y = np.asarray(host_array(y))
-        shape = () if y.ndim == 1 else (example_row(y) if is_dask(y) else y).shape[1:]
+        shape = NO_TARGETS.shape
+        if y is not None:
+            y = y if is_dask(y) else np.asarray(host_array(y))
+            shape = () if y.ndim == 1 else (example_row(y) if is_dask(y) else y).shape[1:]
         if not classify:
             coding = Coding("regression", shape)
         else:

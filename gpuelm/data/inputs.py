@@ -15,7 +15,7 @@ from gpuelm.data.frames import Frame, frame_of
 from gpuelm.data.source import Rows
 from gpuelm.data.stored import is_on_disk, stored
 from gpuelm.data.tally import is_missing_label
-from gpuelm.data.targets import Coding
+from gpuelm.data.targets import NO_TARGETS, Coding
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,13 +186,8 @@ def _beside(values: Any, home: Backend) -> tuple[Any, bool]:
     return values, own.backend is home and own.backend.xp.isdtype(values.dtype, REAL)
 
 
-def check_rows(X: Any, y: Any, weight: Any, classify: bool, types: Types | None) -> Rows:
-    """Check the shapes and types of training data. The classes are not known yet.
-
-    y and the weights end up together: on the device of X if y was there, or else on the host.
-    """
-    table = check_table(X, types)
-    n_rows, home = table.X.shape[0], table.home.backend
+def _check_targets(y: Any, classify: bool, home: Backend) -> tuple[Any, Coding, bool]:
+    """y, its coding without the classes, and whether it stays on the device of X."""
     y, stays = _beside(y, home)
     if not stays or (classify and y.shape[1:] == (1,)):
         y, stays = host_array(y), False
@@ -201,12 +196,21 @@ def check_rows(X: Any, y: Any, weight: Any, classify: bool, types: Types | None)
     if classify and y.shape[1:] == (1,):
         y = column_or_1d(np.asarray(y), warn=True)
     if classify and len(y.shape) == 1:
-        coding = Coding("classes")
         if not stays and np.dtype(y.dtype).kind == "c":
             _numeric(y, "y")
-    else:
-        coding = Coding("multilabel" if classify else "regression", y.shape[1:])
-        y = y if stays else _numeric(y, "y")
+        return y, Coding("classes"), stays
+    coding = Coding("multilabel" if classify else "regression", y.shape[1:])
+    return y if stays else _numeric(y, "y"), coding, stays
+
+
+def check_rows(X: Any, y: Any, weight: Any, classify: bool, types: Types | None) -> Rows:
+    """Check the shapes and types of training data. The classes are not known yet.
+
+    y and the weights end up together: on the device of X if y was there, or else on the host.
+    """
+    table = check_table(X, types)
+    n_rows, home = table.X.shape[0], table.home.backend
+    y, coding, stays = (None, NO_TARGETS, False) if y is None else _check_targets(y, classify, home)
     if weight is not None:
         weight, is_beside = _beside(weight, home)
         if not (stays and is_beside and weight.ndim):

@@ -150,6 +150,8 @@ class Sample:
             both = list(zip(pairs.pop(name), (self.n_rows, other.n_rows), strict=True))
             if any(own is not None for own, _ in both):
                 pairs[name] = [np.full(n, usual) if own is None else own for own, n in both]
+        if self.y is None:
+            del pairs["y"]
         weight, priority = stack(pairs["weight"]), stack(pairs["priority"])
         order = np.argsort(-priority, kind="stable")
         order = order[weight[order] > _NEGLIGIBLE * weight.max(initial=0)]

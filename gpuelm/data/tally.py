@@ -115,5 +115,6 @@ def _tally(backend: Backend, y: Array, weight: Array | None, kind: str) -> Tally
 def tally_rows(rows: Rows) -> Tally:
     backend, kind = rows.home if is_foreign(rows.y) else CPU, rows.coding.kind
     with backend.active():
-        parts = ([rows.part_of(v, *step) for v in (rows.y, rows.weight)] for step in rows.steps())
+        targets = np.empty((rows.n_rows, 0)) if rows.y is None else rows.y
+        parts = ([rows.part_of(v, *step) for v in (targets, rows.weight)] for step in rows.steps())
         return reduce(Tally.merge, (_tally(backend, y, weight, kind) for y, weight in parts))

@@ -118,33 +118,49 @@ class LayerEstimator(BaseEstimator):
                 f"{schema.n_features} features as input."
             )
 
-    def _answer(self, X: Any, question: Callable[..., Array]) -> Any:
-        """Apply a function of ``training.answers`` to X's rows. Return the kind of array X is."""
+    def _answer(self, X: Any, question: Callable[..., Array], differentiates: bool = False) -> Any:
+        """Apply a function of ``training.answers`` to X's rows. Return the kind of array X is.
+
+        One that `differentiates` gets to see the gaps, and needs room for H and its gradients.
+        """
         state = self._fitted()  # read once, as another thread's partial_fit may swap it
         X = as_array(X)
         self._check_columns(X)
         if isinstance(X, np.ndarray) or not is_dask(X):
-            return self._answer_for(check_table(X, state.schema.types), state, question)
+            return self._answer_for(
+                check_table(X, state.schema.types), state, question, differentiates
+            )
         from gpuelm.data.distributed import example_row, map_method
 
         light = copy.copy(self)  # a stream's statistics stay behind
         if not isinstance(state, FittedLayer):
-            light._state = Fitted(state.schema, state.model, state.uncertainty)
-        example = self._answer_for(Table(np.asarray(example_row(X))), state, question)
-        return map_method(partial(light._answer, question=question), X, example)
+            light._state = Fitted(state.schema, state.model, state.uncertainty, None)
+        example = self._answer_for(
+            Table(np.asarray(example_row(X))), state, question, differentiates
+        )
+        return map_method(
+            partial(light._answer, question=question, differentiates=differentiates), X, example
+        )
 
-    def _answer_for(self, table: Table, state: Any, question: Callable[..., Array]) -> Any:
+    def _answer_for(
+        self, table: Table, state: Any, question: Callable[..., Array], differentiates: bool
+    ) -> Any:
         resources, model, schema = read_resources(self), state.model, state.schema
         rows = Rows(table.X, home=table.home.backend, read_bytes=read_bytes(resources.memory_limit))
         flops = rows.n_rows * mapping_flops(rows.home, model.layer.depth, model.layer.n_nodes)
         warn = model.device != "cpu" or resources.device != self._tried_device
         backend = choose_backend(resources.device, rows.home, flops, warn=warn)
         coding, compute = schema.coding, partial(question, state, backend, table.output_dtype)
-        n_outputs = model.layer.n_columns // 2 if question is features else coding.n_outputs
+        layer, n_outputs = model.layer, coding.n_outputs or model.layer.n_inputs
+        if differentiates:
+            n_outputs = 2 * layer.n_columns + (4 + coding.n_outputs) * layer.n_inputs
+            layer = layer.filling()
+        elif question is features:
+            n_outputs = layer.n_columns // 2
         gaps: set[int] | None = None if schema.types is None else set()
         with backend.active():
             job = compute, n_outputs, schema.names, resources.memory_limit, gaps
-            result, holder = map_rows(rows, model.layer, backend, *job)
+            result, holder = map_rows(rows, layer, backend, *job)
             if gaps:
                 _warn_of_gaps(gaps, model.layer, schema.names)
             if question is decisions and coding.kind == "classes":

@@ -7,6 +7,7 @@ import numpy as np
 from gpuelm._checks import draw_seed
 from gpuelm.estimators.base import fitted
 from gpuelm.estimators.predictors import Classifier, RandomPredictor, Regressor
+from gpuelm.training.losses import LossFit
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_settings
 from gpuelm.training.streams.online import next_stream, turn_of, when_resumable
@@ -24,12 +25,12 @@ class _ELM(RandomPredictor):
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
         X may be an array of NumPy, CuPy or another library, a list, a DataFrame, a sparse matrix,
-        a memmap, an HDF5 or Zarr array, or a Dask collection. Weights multiply squared errors.
+        a memmap, an HDF5 or Zarr array, or a Dask collection. Weights multiply the losses.
         Rows with the same label in `groups` are left out together whenever an error is estimated.
         """
         settings = read_settings(self).seeded(draw_seed(self.random_state))
         source, schema = self._read(X, y, sample_weight, groups, settings)
-        sequence = Update if settings.resumable else Fit
+        sequence = Update if settings.resumable else LossFit if settings.loss else Fit
         return self._keep(sequence(source, schema, settings).run())
 
 
@@ -56,6 +57,12 @@ class ELMRegressor(Regressor, _ELM):
         barely penalised, and fade out far beyond the training values.
     fit_intercept : bool
         The intercept is never penalised.
+    loss : {"squared_error", "huber", "quantile", "poisson"}
+        The fit minimises the rows' total loss plus ``alpha ‖coef_‖²``. "huber" is squared error up
+        to twice the median residual, and straight beyond. "quantile" is the pinball loss. "poisson"
+        is the deviance of counts, whose mean is the exponential of the readout.
+    quantile : float in (0, 1)
+        The quantile that ``loss="quantile"`` predicts.
     solver : {"auto", "direct", "svd", "lanczos", "sketch"}
         "auto" takes the faster of "direct" and "sketch", which both solve the ridge problem.
     alpha : "auto", "each" or float
@@ -64,7 +71,7 @@ class ELMRegressor(Regressor, _ELM):
     rank : "auto", "gcv", int or None
         The singular values or Lanczos steps to keep. None is the numerical rank.
     tol, max_iter : None or number
-        Limits for "sketch" and "lanczos".
+        Limits for "sketch", "lanczos" and the losses that iterate.
     resumable : bool
         Let ``fit`` keep what ``partial_fit`` needs to go on.
     forgetting : float in (0, 1]
@@ -85,7 +92,10 @@ class ELMRegressor(Regressor, _ELM):
     ----------
     hidden_layer_ : HiddenLayer
     coef_, intercept_ : ndarray
-        ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``.
+        ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``, or with
+        ``loss="poisson"`` its exponential.
+    feature_importances_ : ndarray of shape (n_features,)
+        They add up to 1.
     alpha_, rank_, n_iter_
         The ridge, the rank (None for "direct" and "sketch"), and the solver's passes over H.
     selection_curve_ : dict or None
@@ -113,6 +123,8 @@ class ELMRegressor(Regressor, _ELM):
         categorical_features: Any = "from_dtype",
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
+        loss: str = "squared_error",
+        quantile: float = 0.5,
         solver: str = "auto",
         alpha: str | float = "auto",
         rank: str | int | None = "auto",
@@ -140,7 +152,7 @@ class ELMClassifier(Classifier, _ELM):
     """An extreme learning machine for binary, multiclass and multilabel targets.
 
     It fits ±1 targets by least squares and calibrates the outputs into probabilities. The
-    parameters and attributes are those of ``ELMRegressor``, and these.
+    parameters and attributes are those of ``ELMRegressor`` but for the loss, and these.
 
     Parameters
     ----------

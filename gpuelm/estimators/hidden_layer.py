@@ -1,18 +1,20 @@
 """``HiddenLayer``: the scaled random feature map as a transformer."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in
 
-from gpuelm._checks import draw_seed
+from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend import choose_backend, to_numpy
 from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
+from gpuelm.data.column_types import NUMBER
 from gpuelm.data.inputs import check_table, feature_names, is_dask
-from gpuelm.estimators.base import RandomNodes
-from gpuelm.training.answers import features
+from gpuelm.estimators.base import RandomNodes, read_only
+from gpuelm.training.answers import derivatives, features
 from gpuelm.training.sequence import Fit
 from gpuelm.training.settings import read_count, read_layer_settings
 from gpuelm.training.state import FittedLayer
@@ -30,6 +32,27 @@ def _are_labels(y: Any) -> bool:
     return values.dtype.kind not in "iu" or len(np.unique(values)) <= _MOST_CLASSES
 
 
+def _positions(columns: Any, schema: Schema) -> tuple[int, ...]:
+    columns = (
+        [columns] if isinstance(columns, str) else np.ravel(np.array(columns, object)).tolist()
+    )
+    if len(columns) not in (1, 2):
+        raise ValueError(
+            "columns must name one column for a first derivative, or two for a second, "
+            f"not {columns!r:.80}."
+        )
+    names, positions = [] if schema.names is None else schema.names.tolist(), []
+    for column in columns:
+        j = names.index(column) if column in names else column
+        j = check_number("Each of columns", j, low=0, high=schema.n_features - 1, integer=True)
+        if (schema.types or {}).get(j, NUMBER).is_categorical:
+            raise ValueError(
+                f"Column {column!r} is a category, which has no derivative. Name a quantity."
+            )
+        positions.append(j)
+    return tuple(positions)
+
+
 class HiddenLayer(TransformerMixin, RandomNodes):
     """An ELM's input scaling and random hidden nodes, without the output weights.
 
@@ -39,6 +62,8 @@ class HiddenLayer(TransformerMixin, RandomNodes):
 
     Attributes
     ----------
+    nodes_ : list of dict
+        The nodes of each activation, as ``init`` takes them.
     scaling_, init_, gain_, direct_links_, dtype_, device_
         What each ``"auto"`` became.
 
@@ -100,6 +125,29 @@ class HiddenLayer(TransformerMixin, RandomNodes):
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the scaled inputs if there are direct links."""
         return self._answer(X, features)
+
+    def derivative(self, X: Any, columns: Any) -> Any:
+        """Return the exact derivative of ``transform`` in one or two columns, by position or name.
+
+        ``(0,)`` gives ∂/∂x₀, ``(0, 0)`` ∂²/∂x₀² and ``(0, 1)`` ∂²/∂x₀∂x₁. Times count in seconds.
+        A row with a gap in such a column gives NaN.
+        """
+        state = self._fitted()
+        positions = _positions(columns, state.schema)
+        for group in state.layer.groups:
+            if len(group.arrays.activation.derivatives) < len(positions):
+                raise ValueError(
+                    f"{group.activation!r} nodes have no second derivative at their kinks. Use a "
+                    "smooth activation, such as 'tanh'."
+                )
+        return self._answer(X, partial(derivatives, columns=positions), differentiates=True)
+
+    @property
+    def nodes_(self) -> list[dict[str, np.ndarray]]:
+        """The nodes of each activation as ``init`` takes them, with the gain included."""
+        layer = self._fitted().layer
+        groups = (group.before(layer.scaler) for group in layer.groups)
+        return [read_only({key: getattr(group, key) for key in group.keys}) for group in groups]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the nodes ``hiddenlayer0``, ``hiddenlayer1``, …, and direct links by their input."""

@@ -1,5 +1,6 @@
 """Predictions, probabilities and intervals from a fitted state, however it was trained."""
 
+import sys
 import warnings
 from functools import partial
 from typing import Any
@@ -26,6 +27,24 @@ def _in_memory(values: Any) -> Any:
 
 
 class Predictor(LayerEstimator):
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the gradients among the training rows, in units of its spread."""
+        if (importances := self._fitted().importances) is None:
+            raise AttributeError(
+                "This model comes from a file that holds no feature_importances_. Fit it again, "
+                "or use input_gradient or sklearn.inspection.permutation_importance."
+            )
+        return read_only(importances)
+
+    def input_gradient(self, X: Any) -> Any:
+        """Return the exact derivative of ``predict``, or of ``decision_function``, in each column.
+
+        It is (n_samples, n_features), or (n_samples, K, n_features) where those have K columns.
+        Times count in seconds. A category or a missing entry gives NaN.
+        """
+        return self._answer(X, answers.gradients, differentiates=True)
+
     def _read(
         self, X: Any, y: Any, weight: Any, groups: Any, settings: Settings
     ) -> tuple[Source, Schema]:
@@ -62,6 +81,10 @@ class OneReadout(Predictor):
 
     @property
     def coef_(self) -> np.ndarray:
+        # scikit-learn's selectors take any coef_ for the inputs' weights. No tag tells them not
+        # to, but they go on to feature_importances_ if there is none.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
+            raise AttributeError("coef_ weighs nodes, not inputs. Select by feature_importances_.")
         return self._by_output(self._fitted().model.coef)
 
     @property

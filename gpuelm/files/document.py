@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import TransformerMixin, is_regressor
 
 from gpuelm._checks import check_choice
 from gpuelm._version import VERSION
@@ -21,7 +21,7 @@ from gpuelm.training.streams.stream import Stream
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
 _COMMON = "estimator written_by parameters fitted_on inputs layer"
-_OPTIONAL = "transform_output targets solution uncertainty stream growth"
+_OPTIONAL = "transform_output targets solution uncertainty importances stream growth"
 _SOLVERS = ("direct", "svd", "lanczos", "sketch")
 
 
@@ -41,13 +41,15 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
         "inputs": network.write_inputs(state.schema),
     }
     document |= {"fitted_on": state.model.device, "layer": network.write_layer(state.model.layer)}
-    if isinstance(state, FittedLayer):
+    if isinstance(estimator, TransformerMixin):
         output = getattr(estimator, "_sklearn_output_config", {}).get("transform")
-        return document | {"transform_output": output}
+        solution = None if isinstance(state, FittedLayer) else network.write_solution(state.model)
+        return document | {"transform_output": output, "solution": solution}
     return document | {
         "targets": network.write_targets(state.schema.coding),
         "solution": network.write_solution(state.model),
         "uncertainty": network.write_uncertainty(state.uncertainty),
+        "importances": state.importances,
         "stream": write_stream(state) if training_state and isinstance(state, Stream) else None,
         "growth": _write_growth(state) if isinstance(state, Grown) else None,
     }
@@ -58,11 +60,16 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
     root = Record(document, "", f"{_COMMON} {_OPTIONAL}")
     root.text("written_by")
     estimator = _construct(root, {kind.__name__: kind for kind in classes}, device)
-    if root["estimator"] == "HiddenLayer":
-        root.absent("targets", "solution", "uncertainty", "stream", "growth")
+    if isinstance(estimator, TransformerMixin):
+        root.absent("targets", "uncertainty", "importances", "stream", "growth")
         schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema.n_features)
-        estimator._state = FittedLayer(schema, layer, network.read_device(root))
+        if root["estimator"] == "HiddenLayer":
+            root.absent("solution")
+            estimator._state = FittedLayer(schema, layer, network.read_device(root))
+        else:
+            decoder = network.read_solution(root, layer, layer.n_inputs, _SOLVERS)
+            estimator._state = Fitted(schema, decoder, None, None)
         output = root.choice("transform_output", (None, "default", "pandas", "polars"))
         return estimator.set_output(transform=output)
 
@@ -80,7 +87,12 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
         root.refuse("layer", "must have one group of kernel nodes")
     solvers = ("greville",) if grows else _SOLVERS
     model = network.read_solution(root, layer, coding.n_outputs, solvers)
-    fitted = Fitted(schema, model, network.read_uncertainty(root, coding))
+    shares = (
+        root.array("importances", schema.n_features, at_least=0)
+        if root.has("importances")
+        else None
+    )
+    fitted = Fitted(schema, model, network.read_uncertainty(root, coding), shares)
     if grows:
         estimator._state = _read_growth(root, fitted)
     else:
@@ -128,4 +140,4 @@ def _read_growth(root: Record, fitted: Fitted) -> Grown:
     penalties, seed = growth.array("charges", n_nodes), growth.integer("seed")
     errors = {"n_hidden": sizes, **curves}
     record = errors, order, penalties, seed, growth.integer("next_place", n_nodes)
-    return Grown(fitted.schema, fitted.model, fitted.uncertainty, *record)
+    return Grown(fitted.schema, fitted.model, fitted.uncertainty, fitted.importances, *record)

@@ -28,7 +28,10 @@ def _add(document: Any, path: str, **fields: Any) -> None:
 
 
 def _from_format_1(document: dict[str, Any]) -> None:
-    _add(document, "solution", tensor_cores=False)
+    _add(document, "solution", tensor_cores=False, link="identity")
+    if "importances" in document:
+        raise ModelFileError("importances is no part of format 1")
+    document["importances"] = None
     _add(document, "inputs", types=None)
     scaling = _part(document, "layer.scaling")
     _part(document, "layer").pop("scaling", None)

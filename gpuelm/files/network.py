@@ -176,11 +176,14 @@ def write_solution(model: Model) -> Document:
         "n_iter": int(model.n_iter),
         "curve": write_curve(model.curve),
         "tensor_cores": model.tensor_cores,
+        "link": model.link,
     }
 
 
 def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
-    solution = root.child("solution", "coef intercept solver alpha rank n_iter curve tensor_cores")
+    solution = root.child(
+        "solution", "coef intercept solver alpha rank n_iter curve tensor_cores link"
+    )
     is_each = isinstance(solution["alpha"], np.ndarray)
     return Model(
         layer,
@@ -193,6 +196,9 @@ def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str
         solution.integer("n_iter"),
         read_curve(solution),
         solution.choice("tensor_cores", (False, True)),
+        solution.choice(
+            "link", ("identity", "log") if root["estimator"] == "ELMRegressor" else ("identity",)
+        ),
     )
 
 

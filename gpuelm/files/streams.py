@@ -76,7 +76,13 @@ def read_stream(root: Record, fitted: Fitted, device: str) -> Stream:
         if held.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
     state: Any = Accumulating if isinstance(held, Totals) else Buffering
-    memo = Memo({"model": fitted.model, "uncertainty": fitted.uncertainty})
+    memo = Memo(
+        {
+            "model": fitted.model,
+            "uncertainty": fitted.uncertainty,
+            "importances": fitted.importances,
+        }
+    )
     return state(schema, settings, checkpoint, held, pending, fitted.model.device, memo=memo)
 
 

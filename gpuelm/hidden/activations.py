@@ -1,5 +1,6 @@
 """The activations. A new one needs an entry here, in kernels/nodes.cuh, in files and in ONNX."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,20 +44,74 @@ def _relu(x: np.ndarray, out: np.ndarray) -> None:
     x.clip(0, np.inf, out=out)
 
 
+def _tanh_derivatives(steepness: float) -> tuple[Callable[[Any, Array], Array], ...]:
+    """Those of ``c tanh(c x)``, which for c = 1/2 is the sigmoid less a constant."""
+
+    def first(xp: Any, x: Array) -> Array:
+        return steepness**2 * (1 - xp.tanh(steepness * x) ** 2)
+
+    return first, lambda xp, x: -2 * steepness * xp.tanh(steepness * x) * first(xp, x)
+
+
+def _laplacian_slope(xp: Any, x: Array) -> Array:
+    """At its centre, a cusp, it is taken as 0."""
+    r = xp.sqrt(xp.maximum(-x, 1e-30))
+    return xp.where(-x > 64 * float(xp.finfo(x.dtype).eps), xp.exp(-r) / (2 * r), 0.0)
+
+
+def _portable_exp(xp: Any, x: Array) -> Array:
+    return xp.exp(x)
+
+
 #: Their order is part of what a seed means to a growing layer, so new ones go last.
 ACTIVATIONS = {
     g.name: g
     for g in (
-        Activation("sigmoid", _sigmoid, _expit, input_scale=0.5, centred=np.tanh, usual_gain=2.0),
-        Activation("rbf", lambda xp, x: xp.exp(x), _exp, is_radial=True, usual_gain=2.0),
-        Activation("tanh", lambda xp, x: xp.tanh(x), np.tanh),
-        Activation("relu", lambda xp, x: xp.clip(x, min=0.0), _relu, is_homogeneous=True),
-        Activation("sine", lambda xp, x: xp.sin(x), np.sin),
-        Activation("laplacian", lambda xp, x: xp.exp(-xp.sqrt(-x)), _laplacian, is_radial=True),
-        Activation("cauchy", lambda xp, x: 1 / (1 - x), _cauchy, is_radial=True, usual_gain=2.0),
+        Activation(
+            "sigmoid",
+            _sigmoid,
+            _expit,
+            _tanh_derivatives(0.5),
+            input_scale=0.5,
+            centred=np.tanh,
+            usual_gain=2.0,
+        ),
+        Activation(
+            "rbf", _portable_exp, _exp, (_portable_exp,) * 2, is_radial=True, usual_gain=2.0
+        ),
+        Activation("tanh", lambda xp, x: xp.tanh(x), np.tanh, _tanh_derivatives(1.0)),
+        Activation(
+            "relu",
+            lambda xp, x: xp.clip(x, min=0.0),
+            _relu,
+            (lambda xp, x: xp.astype(x > 0, x.dtype),),
+            is_homogeneous=True,
+        ),
+        Activation(
+            "sine",
+            lambda xp, x: xp.sin(x),
+            np.sin,
+            (lambda xp, x: xp.cos(x), lambda xp, x: -xp.sin(x)),
+        ),
+        Activation(
+            "laplacian",
+            lambda xp, x: xp.exp(-xp.sqrt(-x)),
+            _laplacian,
+            (_laplacian_slope,),
+            is_radial=True,
+        ),
+        Activation(
+            "cauchy",
+            lambda xp, x: 1 / (1 - x),
+            _cauchy,
+            (lambda xp, x: 1 / (1 - x) ** 2,),
+            is_radial=True,
+            usual_gain=2.0,
+        ),
     )
 }
 #: What the parameter ``activation`` takes.
 CHOICES = "sigmoid", "rbf", "tanh", "relu", "sine"
+ADDITIVE = tuple(name for name in CHOICES if not ACTIVATIONS[name].is_radial)
 #: What ``kernel`` takes, each with the p of ``gamma = 1 / width ** p``.
 KERNELS = {"rbf": 2, "laplacian": 1, "cauchy": 2}

@@ -14,7 +14,7 @@ from gpuelm.data import Columns, Survey, Types
 from gpuelm.data.column_types import NUMBER, UNKNOWN
 from gpuelm.data.survey import measure
 from gpuelm.hidden.scaling import Scaler
-from gpuelm.hidden.stages import Chain, Stage
+from gpuelm.hidden.stages import Chain, Stage, placed_into, summed_into
 
 #: The value that stands for a gap among a category's levels.
 GAP = -1e308
@@ -108,6 +108,32 @@ class Coder(Stage):
             x += rest @ (members.T * self.shares)
             parts += [x, rest]
         return xp.concat(parts, axis=1)
+
+    def slopes(self, X: Array, xp: Any) -> tuple[Array, Array]:
+        def constant(value: float, *runs: Array) -> Array:
+            shape = X.shape[0], sum(run.shape[0] for run in runs)
+            return xp.full(shape, value, dtype=X.dtype, device=device(X))
+
+        waves, rates = [constant(0)] * 2, 2 * np.pi / self.periods
+        if self.waves.shape[0]:
+            angles = (
+                xp.take(xp.where(xp.isnan(X), 0.0, X), self.waves, axis=1) * rates + self.phases
+            )
+            waves = [rates * xp.cos(angles), -(rates**2) * xp.sin(angles)]
+        flags, levels = constant(0, self.flags), constant(0, self.indicators, self.categories)
+        first, second = (
+            xp.concat([constant(value, self.quantities), flags, own, levels], axis=1)
+            for value, own in zip((1, 0), waves, strict=True)
+        )
+        return first, second
+
+    def by_column(self, G: Array, xp: Any) -> Array:
+        """Add up the entries of each column's quantity and waves."""
+        n, width = self.quantities.shape[0], self.complete.shape[0]
+        total, start = placed_into(G[:, :n], self.quantities, width, xp), n + self.flags.shape[0]
+        if not self.waves.shape[0]:
+            return total
+        return total + summed_into(G[:, start : start + self.waves.shape[0]], self.waves, width, xp)
 
     def is_rare(self, j: int, x: np.ndarray) -> np.ndarray:
         """Which entries of category j are none of its levels."""

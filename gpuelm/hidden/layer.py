@@ -65,7 +65,8 @@ class Layer:
         """The same map of complete rows, in which a gap takes its column's centre."""
         if self.coder:
             return self
-        return replace(self, stages=(Coder.filling(self.scaler.center), *self.stages))
+        stages = Coder.filling(self.scaler.center), *self.stages
+        return self.cache.get("filling", lambda: replace(self, stages=stages))
 
     @cached_property
     def n_nodes(self) -> int:
@@ -129,6 +130,10 @@ class FeatureMap:
             else [cast(Z)] * len(self._nodes)
         )
         return each, links if self._layer.direct_links else None
+
+    def scaled(self, X: Any) -> Array:
+        """The inputs as the scaler leaves them, unclipped."""
+        return self._chain(X, through=Scaler)[0]
 
     def links(self, X: Any) -> Array:
         """The direct links' columns of H, in float64."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuelm.backend import Array, Backend
-from gpuelm.hidden.stages import Stage
+from gpuelm.hidden.stages import Stage, placed_into, summed_into
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,13 @@ class Ramps(Stage):
         ramps /= self.lengths
         return xp.concat([X, xp.clip(ramps, 0.0, 1.0)], axis=1)
 
+    def pull(self, X: Array, G: Array, xp: Any) -> Array:
+        if not self.inputs.shape[0]:
+            return G
+        n, past = X.shape[1], xp.take(X, self.inputs, axis=1) - self.starts
+        rising = xp.where((past >= 0) & (past < self.lengths), G[:, n:] / self.lengths, 0.0)
+        return G[:, :n] + summed_into(rising, self.inputs, n, xp)
+
 
 @dataclass(frozen=True, eq=False)
 class Projection(Stage):
@@ -50,3 +57,8 @@ class Projection(Stage):
         Z = xp.concat([Z, X @ self.matrix], axis=1) if self.matrix.shape[1] else Z
         Z -= self.center
         return Z
+
+    def pull(self, X: Array, G: Array, xp: Any) -> Array:
+        n = self.inputs.shape[0]
+        pulled = placed_into(G[:, :n] * self.weights, self.inputs, X.shape[1], xp)
+        return pulled + G[:, n:] @ self.matrix.T if self.matrix.shape[1] else pulled

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,6 +50,28 @@ class Nodes(ABC):
         """Restate nodes that act on the scaled inputs as users know them, to act on z."""
         return self if scaler.kind else self.restated(scaler.center, scaler.scale)
 
+    def before(self, scaler: Scaler) -> "Nodes":
+        """The inverse of ``behind``."""
+        return (
+            self if scaler.kind else self.restated(-scaler.center / scaler.scale, 1 / scaler.scale)
+        )
+
+    @abstractmethod
+    def arguments(self, Z: Array, xp: Any) -> Array:
+        """The activation's argument x for each row and node, (N, n_nodes)."""
+
+    @abstractmethod
+    def along(self, Z: Array, A: Array, xp: Any) -> Array:
+        """The derivative of x as each row of Z moves along that of A."""
+
+    def bend(self, A: Array, B: Array, xp: Any) -> Array:
+        """The second derivative of x, along A and B."""
+        return 0.0
+
+    @abstractmethod
+    def pull(self, Z: Array, S: Array, xp: Any) -> Array:
+        """The gradient in Z of each row's ``Σ S x``."""
+
     @abstractmethod
     def with_gain(self, gain: float) -> "Nodes":
         """Nodes `gain` times as steep."""
@@ -79,6 +101,15 @@ class AdditiveNodes(Nodes):
 
     weights: Array  # (n_features, n_nodes)
     bias: Array
+
+    def arguments(self, Z: Array, xp: Any) -> Array:
+        return Z @ self.weights + self.bias
+
+    def along(self, Z: Array, A: Array, xp: Any) -> Array:
+        return A @ self.weights
+
+    def pull(self, Z: Array, S: Array, xp: Any) -> Array:
+        return S @ self.weights.T
 
     def with_gain(self, gain: float) -> Nodes:
         return self.map(lambda array: array * gain)
@@ -111,6 +142,24 @@ class RadialNodes(Nodes):
 
     centers: Array  # (n_nodes, n_features)
     widths: Array
+
+    def arguments(self, Z: Array, xp: Any) -> Array:
+        x = (
+            2 * Z @ self.centers.T
+            - xp.vecdot(Z, Z)[:, None]
+            - xp.vecdot(self.centers, self.centers)
+        )
+        return xp.minimum(x, 0.0) / self.widths**2
+
+    def along(self, Z: Array, A: Array, xp: Any) -> Array:
+        return (A @ self.centers.T - xp.vecdot(A, Z)[:, None]) * (2 / self.widths**2)
+
+    def bend(self, A: Array, B: Array, xp: Any) -> Array:
+        return xp.vecdot(A, B)[:, None] * (-2 / self.widths**2)
+
+    def pull(self, Z: Array, S: Array, xp: Any) -> Array:
+        S = S * (2 / self.widths**2)
+        return S @ self.centers - xp.sum(S, axis=1, keepdims=True) * Z
 
     def with_gain(self, gain: float) -> Nodes:
         return RadialNodes(self.activation, self.centers, self.widths / gain)

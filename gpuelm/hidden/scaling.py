@@ -51,6 +51,9 @@ class Scaler(Stage):
         z /= self.scale
         return z
 
+    def slopes(self, X: Array, xp: Any) -> tuple[Array, Array]:
+        return 1 / self.scale, xp.zeros_like(self.scale)
+
     def apply_to_entries(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return (values - self.center[columns]) / self.scale[columns]
 
@@ -69,6 +72,15 @@ class Clip(Stage):
             bend += 1
             z /= xp.sqrt(bend)
         return z
+
+    def slopes(self, X: Array, xp: Any) -> tuple[Array, Array]:
+        inside = xp.astype(xp.abs(X) < HARD_LIMIT, X.dtype)
+        if not self.soft:
+            return inside, 0 * inside
+        z = xp.clip(X, -HARD_LIMIT, HARD_LIMIT)
+        bend = 1 + (z / SOFT_LIMIT) ** 2
+        first = inside / (bend * xp.sqrt(bend))
+        return first, -3 / SOFT_LIMIT**2 * z * first / bend
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +103,12 @@ class Taper(Stage):
         share *= share
         z *= share * share * self.weight
         return z
+
+    def slopes(self, X: Array, xp: Any) -> tuple[Array, Array]:
+        is_far = xp.abs(X) > self.limit
+        z = xp.where(is_far, X, self.limit)
+        faded = self.weight * xp.square(xp.square(self.limit / z))
+        return xp.where(is_far, -3 * faded, self.weight), xp.where(is_far, 12 * faded / z, 0.0)
 
 
 def unscaled(center: np.ndarray, spread: float) -> Scaler:

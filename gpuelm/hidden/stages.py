@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from array_api_compat import device
 
 from gpuelm.backend import Array, Backend
 
@@ -24,23 +25,53 @@ class Stage(ABC):
     def apply(self, X: Array, xp: Any) -> Array:
         """Map dense rows, which stay as they are."""
 
+    def slopes(self, X: Array, xp: Any) -> tuple[Array, Array]:
+        """If each output has one input: its first and second derivatives in that."""
+        raise NotImplementedError
+
+    def pull(self, X: Array, G: Array, xp: Any) -> Array:
+        """Otherwise: a function's gradient in the inputs X, given that in the outputs, G."""
+        raise NotImplementedError
+
     def apply_to_entries(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Map the stored entries of sparse rows, on the host."""
         return self.apply(values, np)
+
+
+def summed_into(G: Array, positions: Array, width: int, xp: Any) -> Array:
+    """A matrix of this width, with each column of G added at its position."""
+    if not positions.shape[0]:
+        return xp.zeros((G.shape[0], width), dtype=G.dtype, device=device(G))
+    return G @ xp.astype(positions[:, None] == xp.arange(width, device=device(G)), G.dtype)
+
+
+def placed_into(G: Array, positions: Array, width: int, xp: Any) -> Array:
+    """The same for distinct positions, without a matrix of their number times the width."""
+    if not positions.shape[0]:
+        return summed_into(G, positions, width, xp)
+    columns, order = xp.arange(width, device=device(G)), xp.argsort(positions)
+    places = xp.searchsorted(xp.take(positions, order), columns)
+    source = xp.take(order, xp.minimum(places, positions.shape[0] - 1))
+    return xp.where(xp.take(positions, source) == columns, xp.take(G, source, axis=1), 0.0)
 
 
 class Chain:
     """Stages on one backend."""
 
     def __init__(self, stages: tuple[Stage, ...], backend: Backend) -> None:
-        self._backend, self._stages = backend, [stage.to(backend) for stage in stages]
+        self._backend, self.stages = backend, [stage.to(backend) for stage in stages]
 
-    def __call__(self, X: Any) -> tuple[Array, Array]:
-        """What the nodes see of rows that are on the backend or CSR, and what direct links do."""
+    def __call__(self, X: Any, through: type | None = None) -> tuple[Array, Array]:
+        """What the nodes see of rows that are on the backend or CSR, and what direct links do.
+
+        It stops early after a stage of the class `through`.
+        """
         backend = self._backend
         X = backend.upload(X.toarray()) if scipy.sparse.issparse(X) else X
         X = links = backend.cast(X, "float64")
-        for stage in self._stages:
+        for stage in self.stages:
             X = stage.apply(X, backend.xp)
             links = X if stage.feeds_links else links
+            if type(stage) is through:
+                break
         return X, links

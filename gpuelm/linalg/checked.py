@@ -38,7 +38,7 @@ def solve_checked(problem: Problem, options: Options) -> Solution:
     assert alpha is not None
 
     ridge = PreconditionedRidge(RereadOperator(problem), gram, is_half=True)
-    problem.progress.stage("Checking", unit="passes")
+    problem.progress.stage("Checking", 2, "passes")
     found = ridge.solve(
         alpha, start, options.tol, min(options.max_iter or _MOST_STEPS, _MOST_STEPS)
     )

@@ -37,7 +37,7 @@ class _Kernel:
 
     def __init__(self, problem: Problem, rows: ValidationRows) -> None:
         self.backend, self.shape = backend, shape = problem.backend, problem.shape
-        problem.progress.stage("Kernel matrix", shape.n_rows)
+        problem.progress.stage("Kernel matrix", shape.n_rows, "rows")
         self.block, self._is_given = problem.gather(), problem.is_kernel
         head = self.block[: min(_SIZING_ROWS, shape.n_rows), : shape.n_columns + 1]
         with np.errstate(over="ignore"):

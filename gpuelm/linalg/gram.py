@@ -41,7 +41,7 @@ def sum_blocks(
             problem.progress.advance(block.shape[0])
         return total
 
-    problem.progress.stage("Gram matrix", problem.shape.n_rows)
+    problem.progress.stage("Gram matrix", problem.shape.n_rows, "rows")
     with np.errstate(invalid="ignore"):  # the solver reports an overflow
         return reduce(iadd, backend.split(task, problem.shape.n_rows, workers))
 

@@ -137,7 +137,7 @@ def solve_lanczos(problem: Problem, options: Options, groups: np.ndarray | None 
     numbers the rows that are to be left out together, and needs every row to be a validation row.
     """
     backend, shape, K = problem.backend, problem.shape, problem.shape.n_targets
-    problem.progress.stage("Lanczos", unit="passes")
+    problem.progress.stage("Lanczos", 100, "passes")
     folds, chooses = _CrossValidation(problem, options, groups), isinstance(options.rank, str)
     scores: list[np.ndarray] = []
     best, residuals, objective = np.zeros(1, np.int64), folds.centred, np.zeros(K)

@@ -82,7 +82,7 @@ class BlockOperator(Operator):
         self._problem, self._n_kept, self._passes = problem, kept.n_rows, problem.passes(kept.spare)
         self._kept: Array | None = None
 
-    def _scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
+    def scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
         """Run `task` on each worker's blocks. A worker holds `held` bytes meanwhile."""
         shape, problem, n_kept = self.shape, self._problem, self._n_kept
         kept, n_others = self._kept, shape.n_rows - n_kept
@@ -113,7 +113,7 @@ class BlockOperator(Operator):
             own = None if mask is None else mask[:, rows]
             return backend.sweep(block, V, U[:, rows], scale, own)
 
-        parts = self._scan(lambda blocks: reduce(iadd, starmap(one, blocks)), V.shape[0])
+        parts = self.scan(lambda blocks: reduce(iadd, starmap(one, blocks)), V.shape[0])
         self.progress.advance(1, "passes")
         return reduce(iadd, parts)
 
@@ -126,7 +126,7 @@ class BlockOperator(Operator):
             for first, block in blocks:
                 out[first : first + block.shape[0], :] = block @ V.T
 
-        self._scan(task, V.shape[0])
+        self.scan(task, V.shape[0])
         return out.T
 
     def sketch(self, hashing: Hashing) -> Array:
@@ -136,8 +136,8 @@ class BlockOperator(Operator):
             S = backend.zeros((hashing.size, shape.width), shape.dtype)
             return hashing.add(backend, S, blocks, self.progress)
 
-        self.progress.stage("Sketch", shape.n_rows)
-        return reduce(iadd, self._scan(task, 1, hashing.size * shape.row_bytes))
+        self.progress.stage("Sketch", shape.n_rows, "rows")
+        return reduce(iadd, self.scan(task, 1, hashing.size * shape.row_bytes))
 
 
 class RereadOperator(BlockOperator):
@@ -170,5 +170,5 @@ def _normal_product(problem: Problem, C: Array) -> Array:
     def one(_: int, block: Array) -> Array:
         return backend.sweep(block, C, backend.zeros((K, block.shape[0]), dtype), zero, None)
 
-    parts = RereadOperator(problem)._scan(lambda blocks: reduce(iadd, starmap(one, blocks)), K)
+    parts = RereadOperator(problem).scan(lambda blocks: reduce(iadd, starmap(one, blocks)), K)
     return reduce(iadd, parts)

@@ -45,7 +45,7 @@ class _Walk:
         self.objectives: dict[float, float] = {}
         self._totals: tuple[float, np.ndarray] | None = None
         self._options, self._rows, self._spare = options, rows, kept.spare
-        problem.progress.stage("Iterating", unit="passes")
+        problem.progress.stage("Iterating", 10, "passes")
 
     def at(self, alpha: float, near: Trial | None = None) -> Trial:
         options = self._options

@@ -32,7 +32,7 @@ def _triangle(problem: Problem) -> Array:
                 parts, pending = [factor(parts)], 0
         return parts[0]
 
-    problem.progress.stage("QR factorisation", shape.n_rows)
+    problem.progress.stage("QR factorisation", shape.n_rows, "rows")
     return reduce(lambda a, b: factor([a, b]), backend.split(task, shape.n_rows, workers))
 
 

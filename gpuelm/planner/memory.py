@@ -48,6 +48,11 @@ def sketch_bytes(shape: Shape, options: Options, size: int | None = None) -> int
     return sketch + gram_and_factor + residuals + basis
 
 
+def descent_bytes(shape: Shape, sketch_rows: int) -> int:
+    """A Gram matrix, its successor and a factor, the sketch, and two copies of the sampled rows."""
+    return (3 * shape.width + sketch_rows + 2 * min(shape.n_rows, shape.width)) * shape.row_bytes
+
+
 def stream_bytes(n_columns: int) -> int:
     """A stream holds two Gram matrices: the current one, and the last checkpoint's."""
     return 2 * FLOAT64 * n_columns**2

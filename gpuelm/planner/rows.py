@@ -73,6 +73,12 @@ def calibration_rows(n_rows: int) -> int:
     return int(np.clip(n_rows // 16, 1000, 2000))
 
 
+def gradient_rows(n_inputs: int, n_nodes: int, budget: Budget) -> int:
+    """Rows to measure importances on. Each holds sixteen copies of its inputs, and four of H."""
+    fitting = budget.limit // (FLOAT64 * (16 * n_inputs + 4 * n_nodes))
+    return max(4, min(fitting, int(np.clip(100_000 // n_inputs, 32, 256))))
+
+
 def validation_rows(n_outputs: int, budget: Budget) -> int:
     row = FLOAT64 * (_NUMBERS_PER_ROW + _NUMBERS_PER_OUTPUT * n_outputs)
     return max(_FEWEST_VALIDATED, budget.limit // row)

@@ -6,11 +6,52 @@ import numpy as np
 
 from gpuelm.backend import Array, Backend
 from gpuelm.data import Coding
+from gpuelm.hidden.derivatives import derivatives_of
+from gpuelm.hidden.scaling import HARD_LIMIT
+from gpuelm.hidden.stages import Chain
 from gpuelm.training.state import Fitted, FittedLayer
 
 
-def features(state: FittedLayer, backend: Backend, dtype: str, X: Any) -> Array:
-    return backend.cast(state.layer.on(backend).transform(X), dtype)
+def features(state: Fitted | FittedLayer, backend: Backend, dtype: str, X: Any) -> Array:
+    return backend.cast(state.model.layer.on(backend).transform(X), dtype)
+
+
+def _dense(backend: Backend, X: Any) -> Array:
+    return Chain((), backend)(X)[0]
+
+
+def derivatives(
+    state: FittedLayer, backend: Backend, dtype: str, X: Any, *, columns: tuple[int, ...]
+) -> Array:
+    """Those of H, with NaN for a row that has a gap in one of the columns."""
+    xp, X = backend.xp, _dense(backend, X)
+    has_gap = xp.isnan(X[:, columns[0]]) | xp.isnan(X[:, columns[-1]])
+    found = derivatives_of(state.layer, backend).of_features(X, columns)
+    return backend.cast(xp.where(has_gap[:, None], np.nan, found), dtype)
+
+
+def gradients(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
+    """Those of a regressor's predictions, or of a classifier's logits."""
+    xp, X, model, coding = backend.xp, _dense(backend, X), state.model, state.schema.coding
+    weights = (row[None, :] for row in xp.unstack(backend.upload(model.coef)))
+    G = xp.stack([*derivatives_of(model.layer, backend).gradients(X, weights)], axis=1)
+    if coding.kind != "regression" or model.link == "log":
+        filling = () if model.layer.coder else model.layer.filling().stages[:1]
+        outputs = model.outputs(backend, Chain(filling, backend)(X)[0])
+        is_log = model.link == "log"
+        G *= (outputs if is_log else state.uncertainty.derivative(outputs, backend))[..., None]
+    is_category = np.zeros(X.shape[1], bool)
+    is_category[[j for j, c in (state.schema.types or {}).items() if c.is_categorical]] = True
+    G = xp.where((xp.isnan(X) | backend.upload(is_category))[:, None, :], np.nan, G)
+    is_vector = len(coding.labels) == 2 if coding.kind == "classes" else not coding.shape
+    return backend.cast(G[:, 0, :] if is_vector else G, dtype)
+
+
+def closeness(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
+    """Minus an autoencoder's mean squared error in each row's scaled inputs."""
+    xp, scaled = backend.xp, state.model.layer.on(backend).scaled(X)
+    errors = xp.clip(state.model.outputs(backend, X) - scaled, -HARD_LIMIT, HARD_LIMIT)
+    return backend.cast(-xp.mean(errors * errors, axis=1), dtype)
 
 
 def predictions(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
@@ -21,7 +62,8 @@ def predictions(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
 def bounds(state: Any, backend: Backend, dtype: str, X: Any, *, coverage: float) -> Array:
     """The two ends of each interval, along a last axis."""
     outputs = state.model.outputs(backend, X)
-    ends = backend.cast(state.uncertainty.ends(backend, outputs, coverage), dtype)
+    ends = state.uncertainty.ends(backend, outputs, coverage)
+    ends = backend.cast(backend.xp.maximum(ends, 0.0) if state.model.link == "log" else ends, dtype)
     return ends if state.schema.coding.shape else ends[:, 0, :]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuelm.backend import Array
+from gpuelm.backend import Array, Backend
 from gpuelm.linalg.problem import HeldOut
 
 _KNOTS = np.array([-1.0, -0.8, -0.5, 0.0, 0.5, 0.8, 1.0])
@@ -40,6 +40,11 @@ class Calibration:
             piece *= slope
             total += piece
         return total
+
+    def derivative(self, outputs: Array, backend: Backend) -> Array:
+        xp = backend.xp
+        pieces = xp.searchsorted(backend.upload(self.knots), xp.reshape(outputs, (-1,)))
+        return xp.reshape(backend.take(backend.upload(self.slopes), pieces), outputs.shape)
 
 
 def _pieces(outputs: Array, knots: np.ndarray, xp: Any) -> Iterator[Array]:

@@ -23,7 +23,8 @@ class Centering:
     shifts are rough means, which only an intercept can absorb: without one, `shift` is None.
 
     `linear`, (K, n_features), holds weights of the direct links that were fitted first. The solver
-    then sees only what they leave of Y. With a `norm`, it sees the nodes' columns whitened.
+    then sees only what they leave of Y. With a `norm`, it sees the nodes' columns whitened. If it
+    `reconstructs`, Y is the scaled inputs.
     """
 
     shift: np.ndarray | None
@@ -32,6 +33,7 @@ class Centering:
     weight_unit: float = 1.0
     linear: np.ndarray | None = None
     norm: Norm | None = None
+    reconstructs: bool = False
 
     @classmethod
     def of(
@@ -48,6 +50,8 @@ class Centering:
                 H = layer.on(backend).transform(X)
                 means = backend.cast(xp.mean(backend.cast(H, "float64"), axis=0), layer.dtype)
             (shift,) = backend.fetch(means)
+        if sample.y is None:
+            return cls(shift, weight_unit=weight_unit, reconstructs=True)
         if sample.coding.kind != "regression":
             return cls(shift, 0.0, 1.0, weight_unit)
         (centers, emphasis, _), unit = sample.targets, power_of_two(survey.target_size)

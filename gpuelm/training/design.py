@@ -23,6 +23,7 @@ from gpuelm.planner.shape import Shape
 from gpuelm.training.centering import Centering
 
 _EXAMPLE_ROWS = 128  # tell a remote worker how sparse the rows are
+_LARGEST_INPUT = 1e3  # to be reconstructed, so that a wild entry does not spoil the others
 _Shared = tuple[Layer, Centering, Sample]
 
 
@@ -40,7 +41,8 @@ class Design(Problem):
 
     def __post_init__(self) -> None:
         source, layer, intercept = self.source, self.layer, self.centering.shift is not None
-        sizes = source.n_rows, layer.n_columns, source.coding.n_outputs
+        n_outputs = layer.n_inputs if self.centering.reconstructs else source.coding.n_outputs
+        sizes = source.n_rows, layer.n_columns, n_outputs
         self.shape = Shape(*sizes, intercept, layer.dtype, source.local)
         self._target_shift, self._target_unit = self.centering.targets_on(self.backend)
         self._map = layer.on(self.backend)
@@ -51,14 +53,13 @@ class Design(Problem):
 
     def _parts(self, batch: Batch) -> tuple[Any, Array, Array | None]:
         """A batch's X, its targets as the solver sees them, and the roots of its weights."""
-        rows, backend, xp, unit = (
-            self.source,
-            self.backend,
-            self.backend.xp,
-            self.centering.weight_unit,
-        )
-        Y, root = rows.coding.encode(move(batch.y, rows.home, backend), backend), None
-        X, Y = bring(batch.X, rows.home, backend), (Y - self._target_shift) / self._target_unit
+        rows, backend, xp = self.source, self.backend, self.backend.xp
+        X, root, unit = bring(batch.X, rows.home, backend), None, self.centering.weight_unit
+        if self.centering.reconstructs:
+            Y = xp.clip(self._map.scaled(X), -_LARGEST_INPUT, _LARGEST_INPUT)
+        else:
+            Y = rows.coding.encode(move(batch.y, rows.home, backend), backend)
+            Y = (Y - self._target_shift) / self._target_unit
         if self._linear is not None:
             Y -= self._linear_part(X)
         if batch.weight is not None or unit != 1:

@@ -36,6 +36,18 @@ def _on_sample(design: Design, groups: Groups, size: int) -> Design:
     return Design(sample.rows, layer, design.centering, sample, design.backend, design.budget)
 
 
+def fold_designs(design: Design, groups: Groups, size: int, count: int) -> list[tuple[Design, ...]]:
+    """For each of `count` folds of the sample: the problems of the other rows, and of its own."""
+    whole = _on_sample(design, groups, size)
+    fold = _ranks(groups.numbers[: whole.sample.n_rows]) % FOLDS
+
+    def part(is_member: np.ndarray) -> Design:
+        sample = whole.sample.reordered(np.flatnonzero(is_member)).as_whole()
+        return replace(whole, source=sample.rows, layer=design.layer, sample=sample)
+
+    return [(part(fold != f), part(fold == f)) for f in np.unique(fold)[:count]]
+
+
 def _in_row_space(rows: ValidationRows) -> ValidationRows:
     """The same ridge problems in as many columns as rows: A becomes a root of ``A Aᵀ``."""
     backend, shape, block = rows.problem.backend, rows.problem.shape, rows.problem.gather()

@@ -35,6 +35,7 @@ from gpuelm.training.centering import Centering
 from gpuelm.training.design import Design
 from gpuelm.training.grouped import solve_in_groups
 from gpuelm.training.handful import HANDFUL, largest_ridge, underfits
+from gpuelm.training.importances import find_importances
 from gpuelm.training.intervals import fit_intervals
 from gpuelm.training.readout import first_dtype, pick_solver, solve_soundly
 from gpuelm.training.search import choose_recipe, choose_scaler
@@ -77,7 +78,8 @@ class Fit:
             model, held_out = self.fit_readout(self.fit_features())
             if self.backend is not CPU:
                 model.output_weights(self.backend)  # so that a prediction uploads nothing
-            return Fitted(self.schema_for(model.layer), model, self.calibrate(held_out))
+            found = self.calibrate(held_out), self.importances(model)
+            return Fitted(self.schema_for(model.layer), model, *found)
 
     @cached_property
     def budget(self) -> Budget:
@@ -212,6 +214,9 @@ class Fit:
             spec = replace(spec, direct_links=False)
         job = inputs, self.groups, self.backend, self.budget, self.pilot_options
         recipe = choose_recipe(spec, choose_scaler(spec, scalers, *job), *job, coder)
+        return self.fit_links_first(recipe)
+
+    def fit_links_first(self, recipe: Recipe) -> Recipe:
         if recipe.taper and recipe.linear_first and self.settings.options.chooses:
             recipe = replace(recipe, taper=replace(recipe.taper, weight=_HELD_LINKS))
             design = self.design(recipe.layer((), "float64")).on_sample()
@@ -268,7 +273,10 @@ class Fit:
                 model = replace(closer, curve=model.curve)
         return model, held_out
 
-    def calibrate(self, held_out: HeldOut) -> Uncertainty:
+    def importances(self, model: Model) -> np.ndarray | None:
+        return find_importances(model, self.survey, self.backend, self.budget)
+
+    def calibrate(self, held_out: HeldOut) -> Uncertainty | None:
         if self.schema.coding.kind == "regression":
             return fit_intervals(held_out)
         return fit_calibration(held_out, self.schema.coding.kind == "multilabel")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self, TypeVar
 
 from gpuelm._checks import LARGEST_COUNT, check_choice, check_number
@@ -15,6 +16,7 @@ from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.scaling import SCALINGS
 from gpuelm.hidden.spec import LayerSpec, given_nodes
+from gpuelm.linalg.losses import Huber, Loss, Pinball, Poisson
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Options
 
@@ -39,13 +41,17 @@ class Settings:
     enough_tested: int | None = None
     #: Whether to warn when a solver hands over to another, which only some users can prevent.
     warns: bool = True
+    #: None is squared error.
+    loss: Loss | None = None
 
     def seeded(self, seed: int) -> Self:
         return replace(self, options=replace(self.options, seed=seed))
 
     def options_for(self, coding: Coding) -> Options:
         """Quantities are judged apart. A classifier's outputs are compared, so they are pooled."""
-        is_apart = coding.kind == "regression" and self.options.outputs == "pooled"
+        is_apart = (
+            coding.kind == "regression" and coding.n_outputs and self.options.outputs == "pooled"
+        )
         return replace(self.options, outputs="shared") if is_apart else self.options
 
 
@@ -133,14 +139,15 @@ def read_verbose(estimator: Any) -> bool | str:
     return check_choice("verbose", estimator.verbose, ("auto", True, False, 0, 1))
 
 
+def read_alpha(estimator: Any, choices: tuple[str, ...]) -> float | None:
+    alpha = check_number("alpha", estimator.alpha, low=0, other=choices)
+    return None if alpha in choices else alpha
+
+
 def read_readout(estimator: Any, settings: S) -> S:
-    alpha = check_number("alpha", estimator.alpha, low=0, other=("auto", "each"))
-    verbose = read_verbose(estimator)
-    outputs, intercept = (
-        "each" if alpha == "each" else "pooled",
-        read_flag(estimator, "fit_intercept"),
-    )
-    options = Options(None if isinstance(alpha, str) else alpha, outputs=outputs)
+    alpha, verbose = read_alpha(estimator, ("auto", "each")), read_verbose(estimator)
+    options = Options(alpha, outputs="each" if estimator.alpha == "each" else "pooled")
+    intercept = read_flag(estimator, "fit_intercept")
     return replace(settings, intercept=intercept, options=options, verbose=verbose)
 
 
@@ -163,6 +170,24 @@ def read_tensor_cores(estimator: Any, dtype: str) -> bool | str:
     return tensor_cores
 
 
+def _read_loss(estimator: Any) -> Loss | None:
+    if not hasattr(estimator, "loss"):
+        return None
+    name = check_choice("loss", estimator.loss, ("squared_error", "huber", "quantile", "poisson"))
+    if not (isinstance(level := estimator.quantile, Real) and 0 < float(level) < 1):
+        raise ValueError(f"quantile must be a number above 0 and below 1, not {level!r:.80}.")
+    if name == "squared_error":
+        return None
+    if estimator.resumable:
+        raise ValueError(
+            f"loss={name!r} does not work with resumable=True: it reads the rows many times, and "
+            "a stream keeps only their sums. Use loss='squared_error', or fit all rows at once."
+        )
+    return {"huber": Huber(), "quantile": Pinball(quantile=float(level)), "poisson": Poisson()}[
+        name
+    ]
+
+
 def read_settings(estimator: Any) -> Settings:
     """Check the parameters of ``ELMRegressor`` or ``ELMClassifier``."""
     settings = read_predictor_settings(estimator, read_count(estimator, "n_hidden"))
@@ -171,11 +196,13 @@ def read_settings(estimator: Any) -> Settings:
     tol = check_number("tol", estimator.tol, low=0, high=1, strict=True, other=(None,))
     max_iter = read_bound(estimator, "max_iter", (None,))
     options = replace(settings.options, rank=rank, tol=tol, max_iter=max_iter)
-    resumable = read_flag(estimator, "resumable")
+    resumable, loss = read_flag(estimator, "resumable"), _read_loss(estimator)
+    iterative = "auto", *["direct"] * bool(loss), "lanczos", "sketch"
     for name, is_set, solvers in (
         ("rank", options.rank != "auto", ("svd", "lanczos")),
-        ("tol", options.tol is not None, ("auto", "lanczos", "sketch")),
-        ("max_iter", options.max_iter is not None, ("auto", "lanczos", "sketch")),
+        ("loss", loss is not None, ("auto", "direct", "sketch")),
+        ("tol", options.tol is not None, iterative),
+        ("max_iter", options.max_iter is not None, iterative),
         ("alpha", options.outputs == "each", ("auto", "direct", "sketch")),
         ("resumable", resumable, ("auto", "direct")),
     ):
@@ -191,4 +218,4 @@ def read_settings(estimator: Any) -> Settings:
     forgetting = check_number("forgetting", estimator.forgetting, low=0, high=1, strict=True)
     tensor_cores = read_tensor_cores(estimator, settings.dtype)
     settings = replace(settings, solver=solver, options=options, tensor_cores=tensor_cores)
-    return replace(settings, resumable=resumable, forgetting=forgetting)
+    return replace(settings, resumable=resumable, forgetting=forgetting, loss=loss)

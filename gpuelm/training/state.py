@@ -9,6 +9,7 @@ from gpuelm._cache import Cache
 from gpuelm.backend import Array, Backend
 from gpuelm.data import Schema
 from gpuelm.hidden.layer import Layer, OutputWeights
+from gpuelm.linalg.losses import inverse_log
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.intervals import Intervals
 
@@ -29,6 +30,8 @@ class Model:
     n_iter: int = 1
     curve: dict[str, np.ndarray] | None = None
     tensor_cores: bool = False
+    #: With "log", the outputs are the exponential of that.
+    link: str = "identity"
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     def output_weights(self, backend: Backend) -> OutputWeights:
@@ -36,14 +39,18 @@ class Model:
         return self.cache.get(backend, lambda: load(self.coef, self.intercept))
 
     def outputs(self, backend: Backend, X: Any) -> Array:
-        return self.layer.on(backend).predict(X, self.output_weights(backend))
+        outputs = self.layer.on(backend).predict(X, self.output_weights(backend))
+        return inverse_log(backend.xp, outputs) if self.link == "log" else outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """An autoencoder has neither of the last two, and a file of format 1 no `importances`."""
+
     schema: Schema
     model: Model
-    uncertainty: Uncertainty
+    uncertainty: Uncertainty | None
+    importances: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)

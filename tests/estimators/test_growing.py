@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
 from gpuelm import GrowingELMClassifier, GrowingELMRegressor
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import CHOICES
 from gpuelm.training.growth.nodes import Supply
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -35,7 +35,7 @@ def assert_is_a_refit(model, X, y, weight=None):
     np.testing.assert_allclose(model.intercept_, reference.intercept_, atol=10 * bound)
 
 
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, MIXED], ids=str)
+@pytest.mark.parametrize("activation", [*CHOICES, MIXED], ids=str)
 @pytest.mark.parametrize(("alpha", "extras"), [(0, False), (0.3, True), ("auto", True)])
 def test_the_weights_and_history_are_those_of_a_weighted_ridge_fit(activation, alpha, extras):
     X, Y = data()

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
+from gpuelm import ELMAutoencoder, ELMClassifier, ELMRegressor, HiddenLayer
 
 REPEATED_ROWS = {
     f"check_sample_weight_equivalence_on_{kind}_data": "repeating rows changes the drawn nodes"
@@ -24,7 +24,7 @@ REPEATED_ROWS = {
 
 
 @estimator_checks.parametrize_with_checks(
-    [ELMRegressor(60), ELMClassifier(60), HiddenLayer(20)],
+    [ELMRegressor(60), ELMClassifier(60), HiddenLayer(20), ELMAutoencoder(4)],
     expected_failed_checks=lambda estimator: REPEATED_ROWS,
 )
 def test_estimator_checks(estimator, check):

@@ -11,11 +11,18 @@ from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
 
 ALL_ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine")
 NAMES = ["height", "größe", "time"]
-METHODS = ("predict", "predict_proba", "decision_function", "predict_interval", "transform")
+METHODS = (
+    "predict",
+    "predict_proba",
+    "decision_function",
+    "predict_interval",
+    "transform",
+    "score_samples",
+)
 ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "classes_", "coef_", "intercept_", "alpha_", "rank_"),
     *("n_iter_", "init_", "gain_", "direct_links_", "solver_", "dtype_", "device_", "n_hidden_"),
-    *("selection_curve_", "history_", "centers_", "gamma_"),
+    *("selection_curve_", "history_", "centers_", "gamma_", "feature_importances_"),
 )
 SMALL = {"n_hidden": 6, "init": "normal", "gain": 1.0, "direct_links": False, "random_state": 0}
 GROWN = {name: value for name, value in SMALL.items() if name != "n_hidden"}
@@ -171,6 +178,15 @@ def auto_classifier():
     return gpuelm.AutoELMClassifier(15, random_state=0).fit(X, labels)
 
 
+def counts():
+    X, y, _ = data()
+    return ELMRegressor(**SMALL, loss="poisson").fit(X, np.round(np.exp(y / 2)))
+
+
+def autoencoder():
+    return gpuelm.ELMAutoencoder(2, random_state=0).fit(data()[0])
+
+
 MODELS = {
     build.__name__: build
     for build in (
@@ -191,6 +207,8 @@ MODELS = {
         grown_classifier,
         kernel_regressor,
         auto_classifier,
+        counts,
+        autoencoder,
     )
 }
 

@@ -44,7 +44,12 @@ def test_every_kind_of_state_and_of_node_has_a_fixture_of_this_format():
 def test_an_old_file_answers_as_it_did(file):
     model, expected = gpuelm.load(file), expectation(file)
     assert type(model).__name__ == expected["estimator"]
-    assert_answers(model, expected["X"], expected["answers"], 1e4 * np.finfo(model.dtype_).eps)
+    assert_answers(
+        model,
+        expected["X"],
+        expected["answers"],
+        1e4 * np.finfo(getattr(model, "dtype_", "float64")).eps,
+    )
 
 
 def back_to_format_1(document):
@@ -56,6 +61,8 @@ def back_to_format_1(document):
     assert not any(group.pop("stages") for group in document["layer"]["nodes"])
     if document["solution"]:
         assert document["solution"].pop("tensor_cores") is False
+        assert document["solution"].pop("link") == "identity"
+    assert document.pop("importances") is None
     if "lower" in (intervals := document["uncertainty"] or {}):
         np.testing.assert_equal(intervals.pop("lower"), intervals["upper"])
         intervals |= intervals.pop("upper")

@@ -99,6 +99,13 @@ _STAGES: dict[type, Callable[[Graph, str, Any], str]] = {
 }
 
 
+def scaled(graph: Graph, layer: Layer) -> str:
+    """The inputs as the scaler leaves them, unclipped."""
+    return _scale(
+        graph, _code(graph, graph.X, layer.coder) if layer.coder else graph.X, layer.scaler
+    )
+
+
 def features(graph: Graph, layer: Layer) -> tuple[list[str], str | None]:
     """Each group's outputs in the layer's dtype, and the direct links in float64."""
     Z = links = graph.X

@@ -10,9 +10,11 @@ import numpy as np
 
 from gpuelm._version import VERSION
 from gpuelm.backend import CPU
-from gpuelm.files.onnx.features import features, flag_bad_rows
+from gpuelm.files.onnx.features import features, flag_bad_rows, scaled
 from gpuelm.files.onnx.graph import Graph
 from gpuelm.files.onnx.inputs import add_inputs
+from gpuelm.hidden.scaling import HARD_LIMIT
+from gpuelm.linalg.losses import LARGEST_EXPONENT
 from gpuelm.training.calibration import Calibration
 from gpuelm.training.state import Fitted, FittedLayer, Model
 
@@ -31,11 +33,8 @@ def export(name: str, state: Fitted | FittedLayer) -> Any:
     graph, schema = Graph(onnx), state.schema
     add_inputs(graph, schema, state.model.layer.coder is not None)
     metadata = {} if schema.names is None else {"feature_names": schema.names.tolist()}
-    if isinstance(state, FittedLayer):
-        (groups, links), dtype = features(graph, state.layer), state.layer.dtype
-        groups += [] if links is None else [graph.cast(links, "float64", dtype)]
-        H = flag_bad_rows(graph, graph.cast(graph.join(groups), dtype, "float64"))
-        graph.output("hidden", H, "float64", state.layer.n_columns)
+    if not schema.coding.n_outputs or isinstance(state, FittedLayer):
+        _transform(graph, state)
     elif schema.coding.kind == "regression":
         graph.output("prediction", _outputs(graph, state.model), "float64", *schema.coding.shape)
     else:
@@ -54,6 +53,19 @@ def export(name: str, state: Fitted | FittedLayer) -> Any:
     return proto
 
 
+def _transform(graph: Graph, state: Fitted | FittedLayer) -> None:
+    layer = state.model.layer
+    groups, links = features(graph, layer)
+    groups += [] if links is None else [graph.cast(links, "float64", layer.dtype)]
+    H = flag_bad_rows(graph, graph.cast(graph.join(groups), layer.dtype, "float64"))
+    graph.output("hidden", H, "float64", layer.n_columns)
+    if isinstance(state, Fitted):
+        decoded = graph("Gemm", H, state.model.coef.T, state.model.intercept)
+        errors = graph("Clip", graph("Sub", decoded, scaled(graph, layer)), -HARD_LIMIT, HARD_LIMIT)
+        mean = graph("ReduceMean", graph("Mul", errors, errors), axes=[1])
+        graph.output("score", graph("Neg", mean), "float64")
+
+
 def _outputs(graph: Graph, model: Model) -> str:
     """``H @ coef.T + intercept`` in float64, (N, K)."""
     (groups, links), readout = features(graph, model.layer), model.output_weights(CPU)
@@ -63,6 +75,8 @@ def _outputs(graph: Graph, model: Model) -> str:
         total = graph("Sum", part if readout.unit == 1 else graph("Mul", part, readout.unit), total)
     if links is not None:
         total = graph("Add", total, graph("Gemm", links, readout.links))
+    if model.link == "log":
+        total = graph("Exp", graph("Min", total, LARGEST_EXPONENT))
     return flag_bad_rows(graph, total)
 
 

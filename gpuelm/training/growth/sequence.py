@@ -54,7 +54,9 @@ class Growth(Fit):
 
     def run(self) -> Grown:
         fitted = super().run()
-        return Grown(fitted.schema, fitted.model, fitted.uncertainty, *self._record)
+        return Grown(
+            fitted.schema, fitted.model, fitted.uncertainty, fitted.importances, *self._record
+        )
 
     @property
     def flops(self) -> float:

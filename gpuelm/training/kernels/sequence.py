@@ -164,16 +164,18 @@ class KernelFit(NormFit):
             nodes = nodes_at(backend, kernel, centers, usual * 2 ** (step / 2))
             return Pilot.fit(examples, Z, nodes, options).squares
 
-        best = 0
+        def best_of(*steps: int) -> int:
+            found = xp.stack(backend.map(errors, steps))
+            gains = found[0, :] - found
+            is_clear = is_significant(xp, gains, _EVIDENCE)[:, 0]
+            return steps[int(xp.argmax(xp.where(is_clear, xp.mean(gains, axis=1), 0.0)))]
+
+        # Nodes that are far too wide all predict the mean, and show no way down.
+        best = best_of(0, -2, 2) or best_of(0, -4, -6)
         for stride in 2, 1:
             while abs(best) < _MOST_STEPS:
-                steps = best, best - stride, best + stride
-                found = xp.stack(backend.map(errors, steps))
-                gains = found[0, :] - found
-                is_clear = is_significant(xp, gains, _EVIDENCE)[:, 0]
-                if not (i := int(xp.argmax(xp.where(is_clear, xp.mean(gains, axis=1), 0.0)))):
+                if best == (best := best_of(best, best - stride, best + stride)):
                     break
-                best = steps[i]
         # More rows and centres than the pilots have resolve finer detail.
         larger = min(self.settings.layer.n_hidden / n_centers, inputs.columns.count / len(examples))
         return usual * 2 ** (best / 2) / max(1.0, larger) ** 0.25

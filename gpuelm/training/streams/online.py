@@ -50,6 +50,15 @@ class when_resumable:
                 "which would be lost. Fit it with resumable=True (and save it with its "
                 "training_state), or start a new model with partial_fit."
             )
+        if (loss := getattr(estimator, "loss", "squared_error")) in (
+            "huber",
+            "quantile",
+            "poisson",
+        ):
+            raise UnavailableError(
+                f"partial_fit is not available with loss={loss!r}, which reads the rows many "
+                "times. Use loss='squared_error', or fit on a file or a Dask collection."
+            )
         if estimator.solver in ("svd", "lanczos", "sketch"):
             raise UnavailableError(
                 f"partial_fit is not available with solver={estimator.solver!r}. Use "

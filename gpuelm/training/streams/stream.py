@@ -193,8 +193,12 @@ class Stream(ABC):
         return self.memo.get("model", self._solve)
 
     @property
-    def uncertainty(self) -> Uncertainty:
+    def uncertainty(self) -> Uncertainty | None:
         return self.memo.get("uncertainty", self._calibrate)
+
+    @property
+    def importances(self) -> np.ndarray | None:
+        return self.memo.get("importances", self._weigh_columns)
 
     def codes_in_use(self, j: int) -> np.ndarray:
         """Column j of every row that is still held, and its levels in every layer."""
@@ -254,7 +258,12 @@ class Stream(ABC):
         alpha = reported_alpha(ridges, self.settings.options, design.shape.n_targets)
         return Model(design.layer, *weights, "direct", self.device, alpha, curve=curve)
 
-    def _calibrate(self) -> Uncertainty:
+    def _weigh_columns(self) -> np.ndarray | None:
+        model, fit = self.model, self.cache.get("ridge", self._factorise)[0]
+        with fit.running():
+            return fit.importances(model)
+
+    def _calibrate(self) -> Uncertainty | None:
         fit, design, ridges, at = self.cache.get("ridge", self._factorise)
         with fit.running():
             fit.find_groups(design.layer.scaler)

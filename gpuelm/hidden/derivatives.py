@@ -1,0 +1,104 @@
+"""Exact derivatives of a feature map in its columns, by the chain rule.
+
+Up to the nodes, or a group's own stages, each input depends on one column. So its first and second
+derivatives in that column are carried forward beside it, as arrays of its shape.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuelm.backend import Array, Backend
+from gpuelm.hidden.coder import Coder
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.stages import Chain, Stage
+
+
+class _Jet(NamedTuple):
+    """Inputs with their derivatives. `second` is None where it is not wanted."""
+
+    value: Array
+    first: Array
+    second: Array | None
+
+    def through(self, stage: Stage, xp: Any) -> "_Jet":
+        first, second = stage.slopes(self.value, xp)
+        second = None if self.second is None else second * self.first**2 + first * self.second
+        return _Jet(stage.apply(self.value, xp), first * self.first, second)
+
+
+class Derivatives:
+    """A layer on one device. Its stages work in float64, and its nodes in `dtype`."""
+
+    def __init__(self, layer: Layer, backend: Backend, dtype: str = "float64") -> None:
+        self._backend, self._xp, self._dtype = backend, backend.xp, dtype
+        self._stages, self._has_links = Chain(layer.stages, backend).stages, layer.direct_links
+        self._taper, self._n_nodes = layer.taper and layer.taper.to(backend), layer.n_nodes
+        self._sources = layer.coder.sources if layer.coder else np.arange(layer.n_inputs)
+        self._groups = [
+            (group.map(partial(backend.upload, dtype=dtype)), Chain(stages, backend).stages)
+            for group, stages in zip(layer.groups, layer.branches or repeat(()), strict=False)
+        ]
+
+    def _forward(self, X: Array, order: int) -> tuple[_Jet, _Jet | None]:
+        """What the nodes see, and what the direct links do."""
+        jet = links = _Jet(X, 1.0, 0.0 if order > 1 else None)
+        for stage in self._stages:
+            jet = jet.through(stage, self._xp)
+            links = jet if stage.feeds_links else links
+        if self._taper:
+            links = links.through(self._taper, self._xp)
+        return jet, links if self._has_links else None
+
+    def of_features(self, X: Array, columns: tuple[int, ...]) -> Array:
+        """The derivative of H in one or two columns, for a layer without branches."""
+        xp, (jet, links), parts = self._xp, self._forward(X, len(columns)), []
+        masks = [self._backend.upload(self._sources == j, "float64") for j in columns]
+        Z, moves = jet.value, [jet.first * mask for mask in masks]
+        for nodes, _ in self._groups:
+            x, (slope, *curvature) = nodes.arguments(Z, xp), nodes.arrays.activation.derivatives
+            a, *b = (nodes.along(Z, move, xp) for move in moves)
+            if not b:
+                parts.append(slope(xp, x) * a)
+                continue
+            ab = nodes.along(Z, jet.second * masks[0] * masks[1], xp) + nodes.bend(
+                moves[0], moves[1], xp
+            )
+            parts.append(curvature[0](xp, x) * a * b[0] + slope(xp, x) * ab)
+        if links is not None:
+            own = links.first if len(masks) == 1 else links.second * masks[1]
+            parts.append(own * masks[0] + xp.zeros_like(Z))
+        return xp.concat(parts, axis=1)
+
+    def gradients(self, X: Array, weights: Iterable[Array]) -> Iterator[Array]:
+        """The gradient of each row's ``Σ H * w``, for each w of the shape (1 or N, n_columns)."""
+        backend, xp, (jet, links), slopes = self._backend, self._xp, self._forward(X, 1), []
+        for nodes, stages in self._groups:
+            inputs = [jet.value]
+            for stage in stages:
+                inputs.append(stage.apply(inputs[-1], xp))
+            Z = backend.cast(inputs.pop(), self._dtype)
+            slopes.append(
+                (inputs, Z, nodes.arrays.activation.derivatives[0](xp, nodes.arguments(Z, xp)))
+            )
+        for w in weights:
+            total, start = xp.zeros_like(jet.value), 0
+            for (nodes, stages), (inputs, Z, S) in zip(self._groups, slopes, strict=True):
+                own = backend.cast(w[:, start : (start := start + nodes.size)], self._dtype)
+                G = backend.cast(nodes.pull(Z, S * own, xp), "float64")
+                for stage, before in zip(stages[::-1], inputs[::-1], strict=True):
+                    G = stage.pull(before, G, xp)
+                total += G
+            total *= jet.first
+            if links is not None:
+                total += w[:, self._n_nodes :] * links.first
+            coder = self._stages[0]
+            yield coder.by_column(total, xp) if isinstance(coder, Coder) else total
+
+
+def derivatives_of(layer: Layer, backend: Backend) -> Derivatives:
+    """Those of the layer that fills gaps, kept for the next call."""
+    return layer.cache.get((backend, Derivatives), lambda: Derivatives(layer.filling(), backend))
