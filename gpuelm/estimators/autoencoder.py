@@ -39,7 +39,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEst
     Examples
     --------
     >>> t = np.linspace(0, 3, 100)
-    >>> model = ELMAutoencoder(1, random_state=0).fit(np.column_stack([t, 2 * t]))
+    >>> model = ELMAutoencoder(2, random_state=0).fit(np.column_stack([t, 2 * t]))
     >>> usual, novel = model.score_samples([[1.0, 2.0], [1.0, 5.0]])
     >>> bool(usual > -0.01 > novel)
     True

@@ -1,6 +1,8 @@
 """Input scaling, always in float64, before any downcast."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -127,8 +129,9 @@ def column_quantiles(sample: Sample, levels: list[float], has_gaps: Any) -> np.n
     starts = range(0, X.shape[1], _COLUMNS_AT_A_TIME)
     if not scipy.sparse.issparse(X):
         with home.active():
-            parts = (X[:, j : min(j + _COLUMNS_AT_A_TIME, X.shape[1])] for j in starts)
-            return home.to_host(home.xp.concat([home.quantiles(p, levels) for p in parts], axis=1))
+            parts = [X[:, j : min(j + _COLUMNS_AT_A_TIME, X.shape[1])] for j in starts]
+            found = home.map(lambda part: home.quantiles(part, levels), parts)
+            return home.to_host(home.xp.concat(found, axis=1))
     X, result = X.tocsc(), np.zeros((len(levels), X.shape[1]))
     used = np.flatnonzero(np.diff(X.indptr) >= max(1, levels[0] * (X.shape[0] - 1)))  # others: 0
     for chosen in np.array_split(used, 1 + len(used) // _COLUMNS_AT_A_TIME):
@@ -154,8 +157,16 @@ def may_share_a_unit(columns: Columns, is_quantity: np.ndarray) -> bool:
     )
 
 
-def fit_scaler(kind: str | None, survey: Survey, is_quantity: Any = True) -> Scaler:
+def fit_scalers(kinds: list[Any], survey: Survey, is_quantity: Any = True) -> list[Scaler]:
     """Only the columns that are quantities have a say in a scale that all share."""
+    has_gaps = survey.columns.missing.any()
+    quantiles = cache(lambda: column_quantiles(survey.sample, _LEVELS, has_gaps))
+    return [_fit_scaler(kind, survey, is_quantity, quantiles) for kind in kinds]
+
+
+def _fit_scaler(
+    kind: str | None, survey: Survey, is_quantity: Any, quantiles: Callable[[], np.ndarray]
+) -> Scaler:
     columns = survey.columns
     span = columns.maximum - columns.minimum
     if kind is None:
@@ -165,9 +176,7 @@ def fit_scaler(kind: str | None, survey: Survey, is_quantity: Any = True) -> Sca
     elif kind == "minmax":
         center, scale = columns.minimum + span / 2, span / 2
     else:
-        low, first, center, third, high = column_quantiles(
-            survey.sample, _LEVELS, columns.missing.any()
-        )
+        low, first, center, third, high = quantiles()
         # One wild value inflates the standard deviation, but not the range between the tails.
         spread = np.where(high > low, np.minimum(columns.std, high - low), columns.std)
         quartiles = (third - first) / _NORMAL_IQR

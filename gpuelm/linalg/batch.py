@@ -52,6 +52,7 @@ def solve_batch(
     gram = backend.cast(xp.stack(grams), "float64")
     spectrum = Spectrum.of(backend, gram, shape, check=False)
     factors, rows = spectrum.ridges(gram, _RIDGES[dtype])[1], problems[0].validation_rows(n_rows)
+    factors = xp.concat([factors[:, :1, :], factors[:, 1::2, :]], axis=1)  # every other one will do
     squares, leverage = spectrum.squares(blocks[:, first:, :], factors, slice(None), outputs)
     squares = squares * left_out(backend, 1.0, leverage[:, None, :, :], dtype) ** 2
     best = Errors.of(rows, squares).best()[..., None]

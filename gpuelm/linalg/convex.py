@@ -8,6 +8,7 @@ import numpy as np
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.descent import Descent, Sampled, Sums
 from gpuelm.linalg.losses import Loss
+from gpuelm.linalg.selection import usual_ridge
 from gpuelm.planner.shape import Options
 
 #: The objective's share that may be left, the steps that may take, and the former in a search.
@@ -132,7 +133,7 @@ class ConvexFit:
         """Walk by decades while the error falls, and where fits are cheap by half of one."""
         descent, shape = self._descents[0], self._rows.problem.shape
         diagonal, floor = descent.diagonal[: shape.n_columns], np.median(descent.floor)
-        usual = max(10 * np.median(diagonal) / self._total, 30 * floor)
+        usual = max(usual_ridge(diagonal, self._total), 30 * floor)
         first = 10 ** round(np.log10(usual * descent.mean_curvature(self._start.loss)))
         points = {0: self._at(float(first), self._start, _SETTLED[0])}
         best = 0
@@ -171,14 +172,15 @@ class ConvexFit:
         if descent.sums is not self._rows:
             descent = Descent(self._rows, self._k, point.unknowns[0], loss)
         descent.x, y, weight = point.unknowns[0], sampled.Y[:, self._k], sampled.rows.represented
-        excess = self._excess(loss, point.outputs, tol)
+        excess, shape = self._excess(loss, point.outputs, tol), self._rows.problem.shape
+        # With many rows, the smooth loss's minimum is far closer to the true one than its value is.
+        slack = min(max(shape.n_rows / shape.n_unknowns / 10, 2), 10)
         while converged := descent.minimise(
             loss, point.alpha, excess, options.max_iter or _MOST_STEPS
         ):
             f = sampled.outputs(descent.x)
             gap = float(weight @ (loss.value(xp, y, f) - loss.exact(xp, y, f)))
-            # With many rows, the smooth loss's minimum is far closer to the true one than this.
-            if gap <= (allowed := excess * (10 if self._rows.hashing else 2)):
+            if gap <= (allowed := excess * slack):
                 break
             loss = replace(loss, width=loss.width * min(0.7, max(0.3, (allowed / 2 / gap) ** 0.5)))
         outputs = point.outputs

@@ -5,13 +5,13 @@ import numpy as np
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.dual import solve_dual
 from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
-from gpuelm.linalg.leverage import LARGEST_ESTIMATE, leverage_of
+from gpuelm.linalg.leverage import leverage_of, refined_leverage_of
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
-from gpuelm.linalg.selection import by_ridge, held_out
+from gpuelm.linalg.selection import by_ridge, held_out, usual_ridge
 from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.linalg.trials import Trial, Trials
-from gpuelm.planner.costs import ROWS_PER_COLUMN, SAFE_IN_FLOAT32, prefers_factors
+from gpuelm.planner.costs import SAFE_IN_A_TRIAL, SAFE_IN_FLOAT32, estimates_leverages, prefers_factors
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options, Shape
@@ -63,10 +63,11 @@ def _choose_by_factors(
     constant = (squares - shape.intercept * moments[:, n] ** 2 / weight) / weight
     floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns]
 
-    seed = 0 if near and shape.n_rows > ROWS_PER_COLUMN * shape.width else None
+    seed = 0 if estimates_leverages(shape) else None
+    near = near or usual_ridge(diagonal[:n], weight)
 
     def attempt(alpha: float) -> Trial | None:
-        if (ridge := RidgeFit(backend, gram, shape, alpha)).was_raised:
+        if (ridge := RidgeFit(backend, gram, shape, alpha, SAFE_IN_A_TRIAL)).was_raised:
             return None
         trial = trials.add(alpha, coef := ridge.coef, *ridge.left_out(rows, seed))
         if len(rows) < shape.n_rows and trials.is_weak:
@@ -85,11 +86,11 @@ def left_out_by_factor(
 ) -> tuple[Array, Array]:
     """The rows' targets and leave-one-out residuals, which with a `seed` are estimated."""
     backend, shape = factor.backend, rows.problem.shape
-    if seed is None:
-        factor = Factor(backend, backend.cast(factor.lower, shape.dtype), factor.ridge)
+    factor = Factor(backend, backend.cast(factor.lower, shape.dtype), factor.ridge)
     spare = rows.problem.budget.less(2 * square_bytes(shape))  # the matrix and its factor
-    leverage = rows.problem.map_blocks(leverage_of(backend, factor, shape.n_unknowns, seed), spare)
-    leverage = leverage if seed is None else backend.xp.minimum(leverage, LARGEST_ESTIMATE)
+    job = backend, factor, shape.n_unknowns
+    measure = leverage_of(*job, None) if seed is None else refined_leverage_of(*job, seed)
+    leverage = rows.problem.map_blocks(measure, spare)
     return left_out_by_leverage(rows, coef, leverage)
 
 
@@ -101,7 +102,7 @@ class RidgeFit:
     `was_raised` says that a factor needed more than that.
     """
 
-    def __init__(self, backend: Backend, gram: Array, shape: Shape, alpha: float) -> None:
+    def __init__(self, backend: Backend, gram: Array, shape: Shape, alpha: float, safe: float = SAFE_IN_FLOAT32) -> None:
         n, p = shape.n_columns, shape.n_unknowns
         self._shape, self._alpha = shape, alpha
         self._diagonal = diagonal_of(backend, gram)
@@ -117,7 +118,7 @@ class RidgeFit:
             self._coef = self._spectrum.coef(self._filter_factors)
         else:
             penalty = np.where(np.arange(p) < n, alpha, 0.0)
-            dtype = shape.dtype if alpha > SAFE_IN_FLOAT32 * typical_floor else "float64"
+            dtype = shape.dtype if alpha > safe * typical_floor else "float64"
             self._factor = Factor.of(backend, gram[:p, :p], penalty, self._floor, dtype)
             self.was_raised = bool(
                 (self._factor.ridge > np.maximum(penalty, self._floor))[:n].any()

@@ -8,6 +8,8 @@ needs no ``1 - leverage``, so it stays accurate when the fit interpolates.
 If A is the rows' own kernel matrix, then it stands for ``A Aᵀ``, and ``x = M y``.
 """
 
+import math
+
 import numpy as np
 
 from gpuelm.backend import Array, Backend
@@ -21,14 +23,14 @@ from gpuelm.linalg.rounding import (
     shrinkage,
     spectral_floor,
 )
-from gpuelm.linalg.selection import alpha_grid, by_ridge, for_each, held_out
+from gpuelm.linalg.selection import alpha_grid, by_ridge, for_each, held_out, usual_ridge
 from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
 
-_SIZING_ROWS = 64
+_SIZING_ROWS, _ENTRIES_AT_A_TIME = 64, 1 << 15
 _SAFE_RIDGE = 64  # times the rounding floor
 
 
@@ -81,15 +83,21 @@ class _Kernel:
         """Return ``M y``, the intercepts and the leave-one-out residuals of the validation rows.
 
         `solved` is S times the right-hand sides, and `diagonal` holds S's entries for those rows.
+        Both may have a leading axis of ridges.
         """
-        backend, dual, intercept = self.backend, solved[1:, :], solved[1:, :0]
+        backend, xp, first = self.backend, self.backend.xp, solved[..., :1, :]
+        dual, intercept = solved[..., 1:, :], solved[..., 1:, :0]
         if self.shape.intercept:
             products = solved @ self.sides[:1, :].T
-            intercept = products[1:, :] / products[0, :]
-            dual, whole = dual - intercept * solved[0, :], diagonal
-            diagonal = whole - backend.take(solved[0, :], self.index) ** 2 / products[0, :]
-            diagonal = backend.xp.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # the only row
-        return dual, intercept, backend.take(dual.T, self.index) / diagonal[:, None]
+            intercept, whole = products[..., 1:, :] / products[..., :1, :], diagonal
+            dual = dual - intercept * first
+            diagonal = whole - xp.take(first, self.index, axis=-1) ** 2 / products[..., :1, :]
+            diagonal = xp.where(diagonal > 1e-12 * whole, diagonal, np.nan)  # the only row
+        return (
+            dual,
+            intercept,
+            backend.contiguous((xp.take(dual, self.index, axis=-1) / diagonal).mT),
+        )
 
     def coef(self, dual: Array, intercept: Array) -> np.ndarray:
         backend, shape = self.backend, self.shape
@@ -161,7 +169,9 @@ def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, outputs: str) -> S
         *found, residuals = _solve(kernel, Factor(backend, lower, ridge))
         return trials.add(alpha, found, kernel.targets, residuals)
 
-    trials.search(attempt, 10 * floor)
+    weight = float(backend.xp.sum(kernel.sides[0, :] ** 2))
+    usual = usual_ridge(kernel.diagonal, weight * kernel.shape.n_columns / kernel.shape.n_rows)
+    trials.search(attempt, 10 * floor, usual)
     return trials.choose(attempt, lambda found: kernel.coef(*found))
 
 
@@ -188,7 +198,9 @@ def _by_eigenvectors(kernel: _Kernel, options: Options, rows: ValidationRows) ->
     projected, squares = kernel.sides @ vectors, backend.take(vectors, kernel.index) ** 2
 
     def at(filter_factors: Array, sides: Array = projected) -> tuple[Array, Array, Array]:
-        return kernel.border((sides * filter_factors) @ vectors.T, squares @ filter_factors)
+        filtered = sides * filter_factors
+        solved = xp.reshape(filtered, (-1, values.shape[0])) @ vectors.T
+        return kernel.border(xp.reshape(solved, filtered.shape), filter_factors @ squares.T)
 
     if alpha is not None:
         dual, intercept, _ = at(1 / xp.where(values + alpha > 4 * floor, values + alpha, np.inf))
@@ -199,8 +211,11 @@ def _by_eigenvectors(kernel: _Kernel, options: Options, rows: ValidationRows) ->
 
     def errors_of(chosen: slice) -> Errors:
         sides = xp.concat([projected[:1, :], projected[1:, :][chosen, :]])
-        squared = (at(1 / (values + value), sides)[2].T ** 2 for value in alphas.tolist())
-        return Errors.of(rows, xp.stack([pooled(xp, s, options.outputs) for s in squared], axis=2))
+        step, parts = max(1, _ENTRIES_AT_A_TIME // math.prod(sides.shape)), []
+        for some in np.split(alphas, range(step, len(alphas), step)):
+            residuals = at(1 / (values + backend.upload(some[:, None, None])), sides)[2]
+            parts.append(pooled(xp, xp.permute_dims(residuals**2, (2, 1, 0)), options.outputs))
+        return Errors.of(rows, xp.concat(parts, axis=2))
 
     def solve(number: int) -> tuple[np.ndarray, Array]:
         *found, residuals = at(1 / (values + float(alphas[int(number)])))

@@ -29,6 +29,11 @@ def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | Non
     return 10.0 ** (exponents / steps)
 
 
+def usual_ridge(diagonal: np.ndarray, weight: float) -> float:
+    """Where a search starts: near 1 for sigmoid nodes, given the Gram matrix's diagonal."""
+    return float(10 * np.median(diagonal) / weight)
+
+
 def rank_grid(full_rank: int) -> np.ndarray:
     """Every rank up to 50, and then steps of 2%."""
     ranks = np.minimum([*range(50), *(50 * 1.02 ** np.arange(500))], full_rank)

@@ -11,7 +11,7 @@ from gpuelm.linalg.operators import BlockOperator
 from gpuelm.linalg.preconditioned import Iterate, SketchedRidge
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import lost_in_rounding
-from gpuelm.linalg.selection import held_out, left_out, residuals_of
+from gpuelm.linalg.selection import held_out, left_out, residuals_of, usual_ridge
 from gpuelm.linalg.trials import Trial, Trials
 from gpuelm.planner.blocks import keep
 from gpuelm.planner.costs import TOLERANCES, sketch_size
@@ -110,8 +110,7 @@ class _Walk:
         """Step by decades, downward and then upward, for as long as the error falls."""
         n = self.ridge.operator.shape.n_columns
         trace, least = self.ridge.diagonal[:n].sum(), self.ridge.least_ridge / 10
-        # Good ridges lie near 1 for columns of ordinary spread and rows of weight 1.
-        spread = 10 * np.median(self.ridge.diagonal[:n]) / self.ridge.operator.shape.n_rows
+        spread = usual_ridge(self.ridge.diagonal[:n], self.ridge.operator.shape.n_rows)
         first = 10.0 ** round(float(np.log10(max(spread, 30 * least))))
         start = self.at(first)
         if (

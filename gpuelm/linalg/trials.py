@@ -13,22 +13,34 @@ from gpuelm.linalg.problem import Solution, ValidationRows
 from gpuelm.linalg.selection import STEPS_PER_DECADE, by_ridge, for_each, held_out
 from gpuelm.linalg.spectrum import left_out_by_leverage
 
-# A step is taken if it gains this share of the error.
-_LEAST_GAIN = 1e-5
+# A step is taken if it gains this share of the error, or of ten times what the model explains.
+_LEAST_GAIN = 5e-4
+# After a step that leaves less than this share of the error, the next is twice as long.
+_STEEP = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     """A solve at one ridge: whatever it `found`, and the validation rows' leave-one-out fit.
 
-    `targets` and `residuals`, (m, K), are weighted. `training` is this one model's.
+    `targets` and `residuals`, (m, K), are weighted, as are `squares`, (G, m, 1). `training` is this
+    one model's.
     """
 
     alpha: float
     found: Any
     targets: Array
     residuals: Array
+    squares: Array
     training: Training | None = None
+
+
+def _side_of_dip(below: float, error: float, above: float) -> int:
+    """Where a parabola through the errors at three decades dips well under the middle one, or 0."""
+    if not math.isfinite(above):
+        return 0
+    dip = (below - above) ** 2 / 8 / max(below + above - 2 * error, 1e-300)
+    return (dip > _LEAST_GAIN * error) * (-1 if below < above else 1)
 
 
 class Trials:
@@ -50,9 +62,13 @@ class Trials:
         return bool((self.curves.min(axis=1) > WEAK * self.curves[:, 0]).any())
 
     def add(self, alpha: float, found: Any, targets: Array, residuals: Array) -> Trial:
-        self.tried.append(Trial(alpha, found, targets, residuals))
+        if not self.tried:
+            self._constant_squares = self._squares(self._centred(targets))
+        self.tried.append(
+            trial := Trial(alpha, found, targets, residuals, self._squares(residuals))
+        )
         self.curves = self._backend.to_host(self._errors(self.tried).curve)
-        return self.tried[-1]
+        return trial
 
     def add_training(self, coef: Array, means: np.ndarray, constant: np.ndarray) -> None:
         """Give the last trial's mean training errors over all rows, (K,), and the constant's.
@@ -80,20 +96,20 @@ class Trials:
         return pooled(self._xp, residuals.T**2, self._outputs)[..., None]
 
     def _errors(self, trials: list[Trial]) -> Errors:
-        xp, residuals = self._xp, [self._centred(trials[0].targets), *(t.residuals for t in trials)]
+        xp, squares = self._xp, [self._constant_squares, *(trial.squares for trial in trials)]
         known, training = [part for t in trials if (part := t.training)], None
         if self._constant and len(known) == len(trials):
             parts = zip(self._constant, *known, strict=True)
             training = Training(*(xp.concat(part, axis=-1) for part in parts))
-        return Errors.of(self._rows, xp.concat([*map(self._squares, residuals)], axis=2), training)
+        return Errors.of(self._rows, xp.concat(squares, axis=2), training)
 
     def search(
         self, attempt: Callable[[float], Trial | None], least: float, near: float | None = None
     ) -> None:
-        """Scan down to `least` by two decades, and then step from the best by one, and by a third.
+        """Walk by decades from a ridge `near` the best, and then by a third, but not below `least`.
 
-        `attempt` adds a trial, or returns None if the ridge is lost in rounding. The scan goes on
-        past a rise, since the error may dip twice. From a ridge to start `near`, it only walks.
+        `attempt` adds a trial, or returns None if the ridge is lost in rounding. The error may dip
+        twice, so without such a start, or if the walk finds little, a scan of all ridges leads.
         """
         typical, trace = float(np.median(self._diagonal)), float(self._diagonal.sum())
         low, start, high = (
@@ -101,6 +117,7 @@ class Trials:
             for value in (least, typical / 10, 100 * trace)
         )
         columns: dict[int, int | None] = {}
+        curve = 0
 
         def error_at(step: int) -> float:
             nonlocal low
@@ -109,23 +126,40 @@ class Trials:
                 columns[step], low = (len(self.tried), low) if trial else (None, step + 1)
             return self.curves[curve, column] if (column := columns.get(step)) else np.inf
 
-        scan, curve = [*range(start, low, -2 * STEPS_PER_DECADE), low], 0
-        strides: tuple[int, ...] = STEPS_PER_DECADE, 1
-        if near:
-            first = min(max(round(STEPS_PER_DECADE * math.log10(near)), low), high)
-            if error_at(first) < np.inf:
-                scan, strides = [first], (2,)
-        for step in scan:
-            error_at(step)
-        for curve in range(len(self.curves) if self.tried else 1):  # noqa: B007
-            best = min(scan, key=error_at)
-            for stride in strides:
-                for step in stride, -stride:
-                    before = best
-                    while error_at(best + step) < (1 - _LEAST_GAIN) * error_at(best):
-                        best += step
-                    if best != before:
+        def walk(best: int) -> int:
+            """Down or up by decades, for as long as that is worth it."""
+            for step in -STEPS_PER_DECADE, STEPS_PER_DECADE:
+                before, factor = best, 1
+                while (old := error_at(best)) < np.inf:
+                    ahead = max(best + factor * step, low)
+                    worth = _LEAST_GAIN * min(old, 10 * abs(self.curves[curve, 0] - old))
+                    if (new := error_at(ahead)) < old - worth:
+                        best, factor = ahead, 2 if new < _STEEP * old else 1
+                    elif factor == 1:
                         break
+                    else:
+                        factor = 1
+                if best != before:
+                    break
+            return best
+
+        def descend(starts: list[int]) -> None:
+            nonlocal curve
+            for step in starts:
+                error_at(step)
+            for curve in range(len(self.curves) if self.tried else 0):  # noqa: B007
+                best = walk(min(starts, key=error_at))
+                below, error, above = (error_at(best + i * STEPS_PER_DECADE) for i in (-1, 0, 1))
+                if below == np.inf:  # rounding allows no decade more
+                    while error_at(best - 1) < error_at(best):
+                        best -= 1
+                elif side := _side_of_dip(below, error, above):
+                    error_at(best + side)
+
+        if near:
+            descend([min(max(round(STEPS_PER_DECADE * math.log10(near)), low), high)])
+        if not self.tried or self.is_weak:
+            descend([*range(start, low, -2 * STEPS_PER_DECADE), low])
         if not self.tried:
             raise np.linalg.LinAlgError("The Gram matrix has no Cholesky factor at any ridge.")
 

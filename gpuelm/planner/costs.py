@@ -15,16 +15,18 @@ from gpuelm.planner.shape import Options, Shape
 TOLERANCES = {"float32": 1e-3, "float64": 1e-10}
 #: A float32 factor is good enough where the ridge is this many times the rounding floor.
 SAFE_IN_FLOAT32 = 100
+#: The same for a trial, whose error is measured with the rounding in it.
+SAFE_IN_A_TRIAL = 10
 _RIDGES_TRIED = 3.5
-_FACTORS_TRIED = 9  # in a search for alpha without an eigendecomposition
+_FACTORS_TRIED = 5  # in a search for alpha without an eigendecomposition
 _CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
-_LEVERAGE_FLOPS = 400  # for each entry of the validation rows, where leverages are estimated
+_LEVERAGE_FLOPS = 300  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
 ROWS_PER_COLUMN = 4
 # Direct links are not chosen where the linear problem alone would be of a larger order.
 _MOST_LINKS = 5000
 #: Below this many operations a fit takes a few hundredths of a second in float64.
-WORTH_FLOAT32 = 5e9
+WORTH_FLOAT32 = 1e9
 
 
 def fit_flops(n_rows: int, n_features: int, n_hidden: int) -> float:
@@ -61,13 +63,20 @@ def _usual_floor(shape: Shape) -> float:
     return 0.05 * shape.eps * math.sqrt(shape.width) * shape.n_rows
 
 
+def estimates_leverages(shape: Shape) -> bool:
+    """Whether most leverages are low, so that an estimate of them does."""
+    return shape.n_rows > 2 * shape.width
+
+
 def _choice_costs(shape: Shape, rates: Rates) -> tuple[float, float]:
     """Choosing alpha from a Gram matrix: by one eigendecomposition, or by Cholesky factors."""
     order = min(shape.n_rows, shape.width)
-    leverages = _arithmetic(shape, rates) * min(shape.n_rows, SAMPLE_ROWS) * order**2
-    eigh = rates.eigh * order**3 + rates.eigh_column * order + 3.5 * leverages
+    entries = _arithmetic(shape, rates) * min(shape.n_rows, SAMPLE_ROWS) * order
+    eigh = rates.eigh * order**3 + rates.eigh_column * order + 3.5 * entries * order
     factor = rates.cholesky * order**3 + rates.eigh_column / 10 * order
-    return eigh, _FACTORS_TRIED * (factor + 1.5 * leverages + rates.step)
+    leverage = min(order, _LEVERAGE_FLOPS if estimates_leverages(shape) else math.inf)
+    leverage = 1.2 * order if shape.is_wide else leverage
+    return eigh, _FACTORS_TRIED * (factor + entries * leverage + rates.step)
 
 
 def prefers_factors(shape: Shape, backend: Backend) -> bool:

@@ -12,7 +12,7 @@ from gpuelm.planner.shape import Shape
 READ_BYTES = 1 << 23
 #: The most rows in a sample. All of them choose a ridge or a rank by their leave-one-out error.
 SAMPLE_ROWS = 5000
-PILOT_NODES, PILOT_TARGETS = 256, 32
+PILOT_NODES, PILOT_TARGETS = 256, 12
 _ERRORS_PER_TARGET = 300
 #: The search needs this many rows.
 FEWEST_EXAMPLES = 20

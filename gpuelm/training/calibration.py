@@ -20,7 +20,7 @@ _KNOTS = np.array([-1.0, -0.8, -0.5, 0.0, 0.5, 0.8, 1.0])
 _SMOOTHNESS, _USUAL_SLOPE, _PULL = 2.0, 3.0, 0.02
 _NEWTON_STEPS = 100
 # Outputs to evaluate at a time, and in all. So many say all there is to say about a few slopes.
-_OUTPUTS_AT_A_TIME, _MOST_OUTPUTS = 1 << 17, 1 << 19
+_OUTPUTS_AT_A_TIME, _MOST_OUTPUTS = 1 << 17, 1 << 16
 _FEWEST_ROWS = 500
 _Loss = Callable[[np.ndarray], list[np.ndarray]]
 

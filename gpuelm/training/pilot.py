@@ -54,7 +54,9 @@ def find_sensitivity(
         squares = examples.weight[None, :]
     coef = coef[0, :, :-1] / positive(xp.max(xp.abs(coef[0, :, :-1])))
     Q, R = xp.linalg.qr(nodes.arrays.matrix)
-    C = backend.cast(slopes.T @ slopes, "float64") * (coef.T @ coef)
+    C = backend.zeros((n_nodes, n_nodes), backend.dtype_of(slopes))
+    backend.syrk(slopes, C)
+    C = backend.cast(backend.symmetric(C), "float64") * (coef.T @ coef)
     values, vectors = backend.eigh(R @ C @ R.T, check=False)
     values = xp.where(values[-1] > 0, xp.maximum(values / positive(values[-1]), 0.0), 1.0)
     # The symmetric root, unlike the eigenvectors, is unique: rounding cannot change the nodes.

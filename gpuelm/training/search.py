@@ -38,6 +38,8 @@ _GAINS = (0.25, 64.0)
 _EVIDENCE, _EVIDENCE_FOR_LINKS = 1.5, 2.5
 _MOST_LINK = 1e3
 _ROWS_FOR_SCALING = 1200
+# The shares of a pilot's nodes that do for comparing candidates, and for the final gradients.
+_COMPARING, _STEERING = 0.5, 0.75
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class _Search:
 
     def _draw(self, init: str) -> list[Nodes]:
         """Every init gets the same random numbers, so that only the rule differs."""
-        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes // 2, self.options)
+        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes, self.options)
         shares = replace(self.spec, n_hidden=min(self.spec.n_hidden, self.n_nodes)).shares()
         rng = np.random.default_rng([self.options.seed, 4])
         return [draw_nodes(sampler, name, size, rng) for name, size in shares.items()]
@@ -173,7 +175,8 @@ def choose_recipe(
     if isinstance(spec.init, Nodes):
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
     columns, n_features, coding = survey.columns, len(scaler.center), survey.sample.coding
-    n_rows, n_nodes = pilot_size(n_features, coding.n_outputs, budget)
+    n_rows, most_nodes = pilot_size(n_features, coding.n_outputs, budget)
+    n_nodes = max(4, int(_COMPARING * most_nodes))
     sample, splits = arranged(survey.sample.head(n_rows).on(backend), groups)
     (examples, Z), n_rows = examples_of(scaler, survey, sample, splits, options.seed), sample.n_rows
     count = columns.count if groups is None or groups.are_given else groups.count
@@ -215,6 +218,6 @@ def choose_recipe(
             choice = search.best(choice, [replace(choice, init=init) for init in others])
         if linear and not leads:
             choice = search.with_links(choice, linear, is_quantity)
-    sampler = _sampler(choice.init, scaler, examples, n_nodes, options)
+    sampler = _sampler(choice.init, scaler, examples, int(_STEERING * most_nodes), options)
     taper = linear.taper if linear and (leads or choice.direct_links) else None
     return Recipe(scaler, sampler, choice.gain, leads or choice.direct_links, taper, leads, coder)

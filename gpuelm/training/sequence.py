@@ -18,7 +18,7 @@ from gpuelm.hidden.coder import Coder, fit_coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
-from gpuelm.hidden.scaling import Scaler, fit_scaler, may_share_a_unit
+from gpuelm.hidden.scaling import Scaler, fit_scalers, may_share_a_unit
 from gpuelm.hidden.spec import LayerSpec, check_width
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.direct import solve_direct
@@ -164,7 +164,7 @@ class Fit:
             twin_rows(self.settings.layer.n_hidden, self.settings.options.chooses),
         )
         if self.schema.types or self.survey.columns.missing.any():
-            scaler, sample = fit_scaler("robust", self.survey), sample.on(self.backend)
+            (scaler,), sample = fit_scalers(["robust"], self.survey), sample.on(self.backend)
             filled = Chain((Coder.filling(scaler.center),), self.backend)(sample.X)[0]
             sample = replace(sample, X=filled)
         self.groups = find_groups(sample, scaler, self.backend, size)
@@ -188,7 +188,7 @@ class Fit:
         kind, is_quantity = self.settings.layer.scaling, self.is_quantity
         may_share = kind == "auto" and may_share_a_unit(self.survey.columns, is_quantity)
         kinds = ["robust", "shared"][: 1 + may_share] if kind == "auto" else [kind]
-        return [fit_scaler(kind, self.survey, is_quantity) for kind in kinds]
+        return fit_scalers(kinds, self.survey, is_quantity)
 
     def fit_inputs(self) -> tuple[Coder | None, list[Scaler], Survey]:
         """The coder, and the scalers and the survey of its inputs. It also finds the groups."""

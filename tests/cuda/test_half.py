@@ -10,7 +10,7 @@ from gpuelm.backend.cuda.gemm import Gemm
 from gpuelm.backend.cuda.selfcheck import KernelError, _check_gemm
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.backend.nodes import Rescaling
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import CHOICES
 from tests.harness.standin import gemm, runtime
 from tests.helpers import layer, node_arrays
 
@@ -35,7 +35,7 @@ def write_half(gpu, Z, nodes, first, *vectors):
     return block.get().astype(float), columns
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", CHOICES)
 @pytest.mark.parametrize(
     ("shape", "first"),
     [((1, 1, 1), 0), ((131, 17, 261), 5), ((70, 64, 256), 8), ((9, 3, 2), 7), ((37, 65, 259), 3)],

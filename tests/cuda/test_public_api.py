@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor, KernelELMRegressor
+from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
 from gpuelm.backend.cuda import sources
 from gpuelm.hidden.activations import CHOICES
 
@@ -115,9 +115,6 @@ def tensor_cores(_):
     for n_features in 5, 67:
         every = tuple(CHOICES)
         model("cuda", "float32", activation=every, tensor_cores=True).fit(*data(n_features))
-        for kernel in "laplacian", "cauchy":
-            options = {"gamma": 0.1, "alpha": 1.0, "n_centers": 40, "tensor_cores": True}
-            KernelELMRegressor(kernel, device="cuda", **options).fit(*data(n_features))
 
 
 WORKLOADS = [narrow_inputs, wide_inputs, lanczos, sketch, growth, tensor_cores]

@@ -9,7 +9,7 @@ from gpuelm.backend.cuda import selfcheck, sources
 from gpuelm.backend.cuda.backend import CudaBackend
 from gpuelm.backend.cuda.launchers import Launchers
 from gpuelm.backend.errors import DeviceFallbackWarning
-from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.activations import ACTIVATIONS, CHOICES
 from tests.helpers import node_arrays
 
 FAULTS = {
@@ -84,6 +84,6 @@ def test_the_checks_launch_every_instance_and_no_other(emulated):
             for dtype in sources.C_TYPES:
                 selfcheck.compare(emulated.cupy, launchers, operation, dtype, variant)
     for operation in "half_features", "half_activate":
-        for activation in ACTIVATIONS.values():
+        for activation in map(ACTIVATIONS.get, CHOICES):
             selfcheck.compare(emulated.cupy, launchers, operation, "float16", activation)
     assert set(emulated.checks.launches) == set(sources.INSTANCES)

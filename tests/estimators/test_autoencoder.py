@@ -77,7 +77,7 @@ def test_a_table_comes_back_in_its_own_terms():
     model = ELMAutoencoder(30, random_state=0).fit(frame)
     town, x, day = model.inverse_transform(model.transform(frame)).T
     assert town.tolist() == [name if isinstance(name, str) else None for name in frame.town]
-    assert_allclose(x.astype(float), frame.x, atol=0.3 * frame.x.std())
+    assert np.std(x.astype(float) - frame.x) < 0.05 * frame.x.std()
     assert abs(pd.to_datetime(day) - days).max() < pd.Timedelta(hours=12)
 
 

@@ -136,7 +136,9 @@ def test_outputs_do_not_spoil_each_other(loss):
 @pytest.mark.parametrize("source", ["file", "dask", "device"])
 def test_every_source_gives_the_same_model(loss, source, tmp_path, use_cupy):
     (X, y, _), (nodes, _) = counts(700, size=20), fixed_layer(4, 12)
-    fitted = model(loss, alpha=1.0, tol=1e-3 if loss == "quantile" else 1e-7, **nodes)
+    fitted = model(
+        loss, alpha=1.0, solver="direct", tol=1e-3 if loss == "quantile" else 1e-7, **nodes
+    )
     expected = fitted.fit(X, y).predict(X)
     if source == "file":
         np.save(tmp_path / "X.npy", X)

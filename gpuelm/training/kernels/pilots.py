@@ -14,8 +14,9 @@ from gpuelm.planner.shape import Options
 
 def distinct_rows(backend: Backend, Z: Array) -> np.ndarray:
     """The ascending positions of the rows that equal no earlier one."""
-    direction = backend.upload(np.random.default_rng(0).standard_normal(Z.shape[1]))
-    keys = backend.to_host(backend.xp.sum(backend.cast(Z, "float64") * direction, axis=1))
+    direction = backend.upload(np.random.default_rng(0).standard_normal((Z.shape[1], 1)))
+    # Along a long contiguous row, CuPy's order of adding depends on the row's address.
+    keys = backend.to_host(backend.xp.sum(backend.contiguous(Z.T) * direction, axis=0))
     return np.sort(np.unique(keys, return_index=True)[1])
 
 

@@ -171,7 +171,7 @@ class KernelFit(NormFit):
             return steps[int(xp.argmax(xp.where(is_clear, xp.mean(gains, axis=1), 0.0)))]
 
         # Nodes that are far too wide all predict the mean, and show no way down.
-        best = best_of(0, -2, 2) or best_of(0, -4, -6)
+        best = best_of(0, -2, 2, -5)
         for stride in 2, 1:
             while abs(best) < _MOST_STEPS:
                 if best == (best := best_of(best, best - stride, best + stride)):

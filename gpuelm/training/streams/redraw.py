@@ -12,7 +12,7 @@ import numpy as np
 from gpuelm.backend import CPU
 from gpuelm.data import Coding, Rows, Sample, Source, Survey
 from gpuelm.data.survey import measure
-from gpuelm.hidden.scaling import Scaler, fit_scaler, varying_columns
+from gpuelm.hidden.scaling import Scaler, fit_scalers, varying_columns
 from gpuelm.linalg.direct import RidgeFit, choose_ridge
 from gpuelm.linalg.gram import gather_gram
 from gpuelm.linalg.selection import held_out
@@ -99,7 +99,7 @@ class Redraw(StreamFit):
     def fit_scalers(self) -> list[Scaler]:
         scalers = super().fit_scalers()
         if self._recent is not None and scalers[0].kind == "robust":  # idle rows narrow quartiles
-            scale = fit_scaler("robust", self._recent).scale * varying_columns(self._recent)
+            scale = fit_scalers(["robust"], self._recent)[0].scale * varying_columns(self._recent)
             scalers[0] = replace(scalers[0], scale=np.maximum(scalers[0].scale, scale))
         return scalers
 
