@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from gpuelm.backend import Array, choose_backend
+from gpuelm.backend import CPU, Array, Backend, choose_backend
 from gpuelm.data import Rows, Table, Types, check_table, is_dask
 from gpuelm.data.inputs import as_array
 from gpuelm.data.settling import column_types, n_columns_of, require_numbers
@@ -25,6 +25,9 @@ from gpuelm.planner.rows import read_bytes
 from gpuelm.training.answers import decisions, features
 from gpuelm.training.settings import read_resources
 from gpuelm.training.state import Fitted, FittedLayer
+
+_FEW_ROWS = 16
+_USUAL_RESOURCES = ("auto", "auto"), ("cpu", "auto")
 
 
 def read_only(value: Any) -> Any:
@@ -145,6 +148,29 @@ class LayerEstimator(BaseEstimator):
     def _answer_for(
         self, table: Table, state: Any, question: Callable[..., Array], differentiates: bool
     ) -> Any:
+        X, coding = table.X, state.schema.coding
+        holder: Backend
+        if self._needs_no_plan(X):
+            result, holder = question(state, CPU, table.output_dtype, np.ascontiguousarray(X)), CPU
+        else:
+            result, holder = self._in_batches(table, state, question, differentiates)
+        if question is decisions and coding.kind == "classes":
+            with holder.active():
+                if coding.labels.dtype.kind not in "biuf":  # only numbers can stay on a device
+                    return coding.labels[holder.to_host(result)]
+                result = holder.take(holder.upload(coding.labels), result)
+        return table.home.deliver(result, holder)
+
+    def _needs_no_plan(self, X: Any) -> bool:
+        """Whether X is a few complete rows for the CPU, which take less time than their plan."""
+        where = self.device, getattr(self, "memory_limit", "auto")
+        is_small = type(X) is np.ndarray and len(X) <= _FEW_ROWS
+        is_usual = type(where[0]) is type(where[1]) is str and where in _USUAL_RESOURCES
+        return is_small and is_usual and np.count_nonzero(np.isfinite(X)) == X.size
+
+    def _in_batches(
+        self, table: Table, state: Any, question: Callable[..., Array], differentiates: bool
+    ) -> tuple[Array, Backend]:
         resources, model, schema = read_resources(self), state.model, state.schema
         rows = Rows(table.X, home=table.home.backend, read_bytes=read_bytes(resources.memory_limit))
         flops = rows.n_rows * mapping_flops(rows.home, model.layer.depth, model.layer.n_nodes)
@@ -160,14 +186,10 @@ class LayerEstimator(BaseEstimator):
         gaps: set[int] | None = None if schema.types is None else set()
         with backend.active():
             job = compute, n_outputs, schema.names, resources.memory_limit, gaps
-            result, holder = map_rows(rows, layer, backend, *job)
-            if gaps:
-                _warn_of_gaps(gaps, model.layer, schema.names)
-            if question is decisions and coding.kind == "classes":
-                if coding.labels.dtype.kind not in "biuf":  # only numbers can stay on a device
-                    return coding.labels[holder.to_host(result)]
-                result = holder.take(holder.upload(coding.labels), result)
-        return table.home.deliver(result, holder)
+            found = map_rows(rows, layer, backend, *job)
+        if gaps:
+            _warn_of_gaps(gaps, model.layer, schema.names)
+        return found
 
 
 class RandomNodes(LayerEstimator):
@@ -186,5 +208,5 @@ def _warn_of_gaps(gaps: set[int], layer: Layer, names: np.ndarray | None) -> Non
         warnings.warn(
             f"X has missing values in column {', '.join(map(repr, columns)):.200}, which had none "
             "at fit. They count as the column's centre, or as a rare level.",
-            stacklevel=5,
+            stacklevel=6,
         )

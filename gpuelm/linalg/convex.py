@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.descent import Descent, Sampled, Sums
-from gpuelm.linalg.losses import Loss
+from gpuelm.linalg.losses import Huber, Loss
+from gpuelm.linalg.rounding import ROUNDING_SHARE
 from gpuelm.linalg.selection import usual_ridge
 from gpuelm.planner.shape import Options
 
@@ -17,7 +18,7 @@ _TOLERANCE, _MOST_STEPS, _ROUGH = 2e-4, 500, 1e-3
 _MOST_ROUNDS, _SETTLED = 8, (0.4, 0.01)
 # Targets come in units of their spread. A residual below this counts as none.
 _LEAST_RESIDUAL = 1e-6
-_WORTH_A_STEP = 5e-4
+_WORTH_A_STEP, _WARM = 5e-4, 1e-3
 
 
 def weighted_quantiles(
@@ -59,16 +60,16 @@ class ConvexFit:
         self.targets = y = xp.concat([sampled.Y[:, k] for sampled in tested])
         self.weight = xp.concat([sampled.rows.represented for sampled in tested])
         self._total, shape = float(xp.sum(rows.sampled.rows.represented)), rows.problem.shape
-        start = backend.zeros((shape.n_unknowns,))
+        start, self._quantile = backend.zeros((shape.n_unknowns,)), getattr(loss, "quantile", 0.5)
         if shape.intercept and loss.link == "log":
             start[-1] = xp.log(xp.maximum(self.weight @ y / xp.sum(self.weight), 1e-12))
         elif shape.intercept:
-            start[-1] = weighted_quantiles(
-                backend, y, self.weight, [getattr(loss, "quantile", 0.5)]
-            )[0]
+            start[-1] = self._level(y)
         outputs = xp.concat([sampled.outputs(start) for sampled in tested])
         loss = self._for_residuals(loss, outputs)
-        self._descents = [Descent(split.train, k, start, loss) for split in splits]
+        # A quantile's curvature sits on the few rows near the fit, so Huber's loss first gets near.
+        self._rough = self._for_residuals(Huber(), outputs) if loss.degree == 1 else loss
+        self._descents = [Descent(split.train, k, start, self._rough) for split in splits]
         self._start = Point(np.inf, loss, [start] * len(splits), outputs, None)
         self.tried: list[Point] = []
         #: Whether the error still fell at the least ridge that rounding allows.
@@ -100,6 +101,27 @@ class ConvexFit:
     def _left_out(self, loss: Loss, x: Array, influence: Array) -> Array:
         f = self._rows.sampled.outputs(x)
         return f + influence * loss.slope(self._xp, self.targets, f)
+
+    def _warmed(self, alpha: float) -> Point:
+        """Where to start at this ridge."""
+        start, rough, xp, parts = self._start, self._rough, self._xp, []
+        if rough is start.loss:
+            return replace(start, alpha=alpha)
+        excess = self._excess(rough, start.outputs, _WARM)
+        for descent, split in zip(self._descents, self._splits, strict=True):
+            ratio = descent.mean_curvature(rough) / descent.mean_curvature(start.loss)
+            descent.minimise(rough, alpha * ratio, excess, self._options.max_iter or _MOST_ROUNDS)
+            parts.append((split.test or split.train.sampled).outputs(descent.x))
+        outputs, unknowns = xp.concat(parts), [1.0 * descent.x for descent in self._descents]
+        if self._rows.problem.shape.intercept:
+            outputs = outputs + (shift := self._level(self.targets - outputs))
+            for x in unknowns:
+                x[-1] += shift
+        return Point(alpha, self._for_residuals(start.loss, outputs), unknowns, outputs, None)
+
+    def _level(self, values: Array) -> Array:
+        """The loss's own quantile of the tested rows' values, or their median."""
+        return weighted_quantiles(self._backend, values, self.weight, [self._quantile])[0]
 
     def _at(self, alpha: float, near: Point, settled: float) -> Point:
         """Fit roughly, and again for as long as the residuals change the loss's width."""
@@ -135,8 +157,8 @@ class ConvexFit:
         diagonal, floor = descent.diagonal[: shape.n_columns], np.median(descent.floor)
         usual = max(usual_ridge(diagonal, self._total), 30 * floor)
         first = 10 ** round(np.log10(usual * descent.mean_curvature(self._start.loss)))
-        points = {0: self._at(float(first), self._start, _SETTLED[0])}
-        best = 0
+        points = {0: self._at(float(first), self._warmed(float(first)), _SETTLED[0])}
+        best, falls = 0, False
         for stride in (2,) if self._rows.hashing else (2, 1):
             for step in -stride, stride:
                 before = best
@@ -144,7 +166,7 @@ class ConvexFit:
                     near, alpha = points[best], float(first * 10 ** ((best + step) / 2))
                     ridge = 2 * alpha / descent.mean_curvature(near.loss)
                     if not floor / 10 <= ridge <= 1e3 * diagonal.sum():
-                        self.is_coarse |= step < 0 and best < before
+                        self.is_coarse |= step < 0 and best < before and falls
                         break
                     if best + step not in points:
                         points[best + step] = self._at(alpha, near, _SETTLED[0])
@@ -153,7 +175,7 @@ class ConvexFit:
                     # Of two that are as good, the larger ridge is safer.
                     if not new < old - (worth if step < 0 else 0):
                         break
-                    best += step
+                    best, falls = best + step, new < (1 - 2 * ROUNDING_SHARE) * old
                 if best != before:
                     break
         self.tried = [points[step] for step in sorted(points)]
@@ -163,9 +185,7 @@ class ConvexFit:
         """The answer, with one set of unknowns, and whether it has converged."""
         options, xp, tol = self._options, self._xp, self._options.tol or _TOLERANCE
         is_smoothed = self._start.loss.degree == 1
-        point = (
-            self._choose() if options.alpha is None else replace(self._start, alpha=options.alpha)
-        )
+        point = self._choose() if options.alpha is None else self._warmed(options.alpha)
         if options.alpha is not None or (point.loss.width and not is_smoothed):
             point = self._at(point.alpha, point, _SETTLED[not is_smoothed])
         loss, sampled, descent = point.loss, self._rows.sampled, self._descents[0]

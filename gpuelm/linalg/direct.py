@@ -11,7 +11,12 @@ from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floo
 from gpuelm.linalg.selection import by_ridge, held_out, usual_ridge
 from gpuelm.linalg.spectrum import Spectrum, left_out_by_leverage
 from gpuelm.linalg.trials import Trial, Trials
-from gpuelm.planner.costs import SAFE_IN_A_TRIAL, SAFE_IN_FLOAT32, estimates_leverages, prefers_factors
+from gpuelm.planner.costs import (
+    SAFE_IN_A_TRIAL,
+    SAFE_IN_FLOAT32,
+    estimates_leverages,
+    prefers_factors,
+)
 from gpuelm.planner.memory import square_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options, Shape
@@ -102,7 +107,14 @@ class RidgeFit:
     `was_raised` says that a factor needed more than that.
     """
 
-    def __init__(self, backend: Backend, gram: Array, shape: Shape, alpha: float, safe: float = SAFE_IN_FLOAT32) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        gram: Array,
+        shape: Shape,
+        alpha: float,
+        safe: float = SAFE_IN_FLOAT32,
+    ) -> None:
         n, p = shape.n_columns, shape.n_unknowns
         self._shape, self._alpha = shape, alpha
         self._diagonal = diagonal_of(backend, gram)

@@ -41,5 +41,8 @@ class Budget:
         limit = max(0, self.limit - int(size))
         return Budget(limit, min(self.cache, limit))
 
+    def keeping(self, most: int) -> "Budget":
+        return Budget(self.limit, min(self.cache, most))
+
     def share(self, fraction: float) -> "Budget":
         return self.less((1 - fraction) * self.limit)

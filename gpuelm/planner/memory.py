@@ -6,6 +6,8 @@ from gpuelm.planner.shape import Options, Shape
 FLOAT64 = 8
 #: Sketch rows for each column.
 SKETCH_SIZES = (2, 3, 4, 6, 8, 12, 16)
+#: The most of H that is kept beside a table, which has itself been copied as numbers.
+TABLE_CACHE_BYTES = 6 * 10**8
 _SKETCH_BASIS_VECTORS = 128
 # A symmetric eigendecomposition holds a centred copy, the vectors, and two squares of workspace.
 _EIGH_SQUARES = 4

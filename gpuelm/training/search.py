@@ -104,8 +104,9 @@ class _Search:
 
     def best_gain(self, choice: _Choice) -> _Choice:
         """Double or halve the gain for as long as that helps."""
+        least = _GAINS[0] * self.boost
         while True:
-            gains = [g for g in (choice.gain / 2, choice.gain * 2) if _GAINS[0] <= g <= _GAINS[1]]
+            gains = [g for g in (choice.gain / 2, choice.gain * 2) if least <= g <= _GAINS[1]]
             better = self.best(choice, [replace(choice, gain=gain) for gain in gains])
             if better == choice:
                 return choice

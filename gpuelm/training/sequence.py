@@ -27,7 +27,7 @@ from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import can_afford_links, fit_flops
-from gpuelm.planner.memory import beside_layer
+from gpuelm.planner.memory import TABLE_CACHE_BYTES, beside_layer
 from gpuelm.planner.rows import is_worth_uploading, most_levels, sample_rows, twin_rows
 from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.calibration import fit_calibration
@@ -118,6 +118,12 @@ class Fit:
     def reserve_layer(self) -> None:
         n_features, n_hidden = self.source.n_features, self.settings.layer.n_hidden
         self.budget = beside_layer(self.budget, n_features, n_hidden)
+        if (
+            self.schema.types
+            and self.settings.resources.memory_limit is None
+            and self.backend is CPU
+        ):
+            self.budget = self.budget.keeping(TABLE_CACHE_BYTES)
 
     def reserve_memory(self) -> int:
         """Refuse a job that cannot fit, before any work. Return the bytes that it wants."""

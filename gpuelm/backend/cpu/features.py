@@ -89,6 +89,11 @@ def features(
 
 
 def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
+    if len(Z) == 1 and not nodes.activation.is_radial:  # setting up a tile would take longer
+        row = Z.dot(nodes.matrix[:-1])
+        row += nodes.matrix[-1]
+        nodes.activation.in_place(row, row)
+        return row.dot(coef.T)
     result = np.empty((len(Z), len(coef)), Z.dtype)
     for rows, tile in _products(Z, nodes):
         (nodes.activation.centred or nodes.activation.in_place)(tile, tile)

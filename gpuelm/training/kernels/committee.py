@@ -19,7 +19,6 @@ from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain, Stage
 from gpuelm.linalg.errors import WEAK
 from gpuelm.linalg.problem import HeldOut
-from gpuelm.planner.budget import Budget
 from gpuelm.planner.kernels import (
     committee_nodes,
     committee_rows,
@@ -96,7 +95,7 @@ class Committee(NormFit):
         return len(_VIEWS) * self.source.n_rows
 
     def reserve_memory(self) -> int:
-        self.budget = Budget(self.budget.limit, min(self.budget.cache, _MOST_KEPT_BYTES))
+        self.budget = self.budget.keeping(_MOST_KEPT_BYTES)
         size = super().reserve_memory()
         if not self.settings.is_sized:
             self._n_plain = min(
