@@ -42,7 +42,7 @@ def choose_ridge(
     """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error."""
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
     diagonal = diagonal_of(backend, gram)  # refuses an overflow
-    if near or prefers_factors(problem.shape, backend):
+    if prefers_factors(problem.shape, backend, near is not None):
         return _choose_by_factors(problem, gram, diagonal, rows.stored(), outputs, near)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)

@@ -64,6 +64,7 @@ class Trials:
     def add(self, alpha: float, found: Any, targets: Array, residuals: Array) -> Trial:
         if not self.tried:
             self._constant_squares = self._squares(self._centred(targets))
+        targets = self.tried[0].targets if self.tried else targets  # one copy serves all
         self.tried.append(
             trial := Trial(alpha, found, targets, residuals, self._squares(residuals))
         )

@@ -19,14 +19,16 @@ SAFE_IN_FLOAT32 = 100
 SAFE_IN_A_TRIAL = 10
 _RIDGES_TRIED = 3.5
 _FACTORS_TRIED = 5  # in a search for alpha without an eigendecomposition
+_MOST_TARGETS_TRIED = 64  # each trial keeps the validation rows' residuals in every one
 _CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
 _LEVERAGE_FLOPS = 300  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
 ROWS_PER_COLUMN = 4
 # Direct links are not chosen where the linear problem alone would be of a larger order.
 _MOST_LINKS = 5000
-#: Below this many operations a fit takes a few hundredths of a second in float64.
-WORTH_FLOAT32 = 1e9
+#: Below this many operations a fit takes a few hundredths of a second in float64. Choosing alpha
+#: takes several times the work of one solve.
+WORTH_FLOAT32, WORTH_FLOAT32_TO_CHOOSE = 5e9, 1e9
 
 
 def fit_flops(n_rows: int, n_features: int, n_hidden: int) -> float:
@@ -79,10 +81,10 @@ def _choice_costs(shape: Shape, rates: Rates) -> tuple[float, float]:
     return eigh, _FACTORS_TRIED * (factor + entries * leverage + rates.step)
 
 
-def prefers_factors(shape: Shape, backend: Backend) -> bool:
+def prefers_factors(shape: Shape, backend: Backend, has_start: bool = False) -> bool:
     """Whether a few Cholesky factors choose alpha sooner than an eigendecomposition does."""
     eigh, factors = _choice_costs(shape, backend.rates)
-    return factors < eigh
+    return shape.n_targets <= _MOST_TARGETS_TRIED and (has_start or factors < eigh)
 
 
 def _direct_cost(shape: Shape, options: Options, backend: Backend, entry: float) -> float:

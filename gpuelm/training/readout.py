@@ -13,7 +13,12 @@ from gpuelm.linalg.problem import HeldOut, Solution
 from gpuelm.linalg.rounding import PrecisionError
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.budget import Budget, MemoryLimitError
-from gpuelm.planner.costs import WORTH_FLOAT32, choose_solver, mapping_flops
+from gpuelm.planner.costs import (
+    WORTH_FLOAT32,
+    WORTH_FLOAT32_TO_CHOOSE,
+    choose_solver,
+    mapping_flops,
+)
 from gpuelm.planner.shape import Options, Shape
 from gpuelm.training.design import Design
 from gpuelm.training.settings import Settings
@@ -27,7 +32,8 @@ def first_dtype(settings: Settings, flops: float) -> str:
         return settings.dtype
     unregularised = settings.options.alpha == 0 and settings.solver != "lanczos"
     exact = settings.solver == "svd" or unregularised or settings.options.rank is None
-    return "float64" if exact or flops < WORTH_FLOAT32 else "float32"
+    least = WORTH_FLOAT32_TO_CHOOSE if settings.options.chooses else WORTH_FLOAT32
+    return "float64" if exact or flops < least else "float32"
 
 
 def pick_solver(

@@ -205,7 +205,7 @@ def choose_recipe(
     del Z
 
     # A model with several times the pilots' nodes and rows resolves finer detail than they do.
-    larger = min(spec.n_hidden / n_nodes, count / n_rows)
+    larger = min(spec.n_hidden / most_nodes, count / n_rows)
     boost = 1.0 if is_uniform or larger < 2 else 1.5 if larger < 3.5 else 2.0
     open_gain = not (spec.gain or is_uniform or all(f.is_homogeneous for f in functions))
     if can_judge and (open_gain or linear or spec.init == "auto"):

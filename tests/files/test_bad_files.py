@@ -159,7 +159,7 @@ def shortened(array):
 
 INCONSISTENT = [
     ("regressor", "estimator", "os.system", "none of"),
-    ("grown_regressor", "estimator", "GrowingELMClassifier", "targets.task"),
+    ("kernel_regressor", "estimator", "KernelELMClassifier", "targets.task"),
     ("regressor", "extra", 1, "unknown field 'extra'"),
     ("regressor", "parameters.kernel", 1, "unknown field 'kernel'"),
     ("regressor", "parameters.alpha", {"pickle": "00"}, "tag 'pickle' is unknown"),
