@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.dual import solve_dual
-from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram
+from gpuelm.linalg.gram import Factor, diagonal_of, gather_gram, rounding_averaged
 from gpuelm.linalg.leverage import leverage_of, refined_leverage_of
 from gpuelm.linalg.problem import HeldOut, Problem, Solution, ValidationRows
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor, spectral_floor
@@ -29,7 +29,8 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
     gram = problem.total(gather_gram)
     problem.progress.stage("Solving")
     if options.alpha is None:
-        return choose_ridge(problem, gram, options.outputs, options.near)
+        finer = rounding_averaged(problem)
+        return choose_ridge(problem, gram, options.outputs, options.near, finer)
     ridge = RidgeFit(problem.backend, gram, problem.shape, options.alpha)
     rows = problem.validation_rows(calibration_rows(problem.shape.n_rows))
     outputs = held_out(rows, *ridge.left_out(rows))
@@ -37,13 +38,16 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
 
 
 def choose_ridge(
-    problem: Problem, gram: Array, outputs: str, near: float | None = None
+    problem: Problem, gram: Array, outputs: str, near: float | None = None, finer: float = 1.0
 ) -> Solution:
-    """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error."""
+    """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error.
+
+    The matrix's rounding errors are `finer` times smaller than is usual for the dtype.
+    """
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
     diagonal = diagonal_of(backend, gram)  # refuses an overflow
     if prefers_factors(problem.shape, backend, near is not None):
-        return _choose_by_factors(problem, gram, diagonal, rows.stored(), outputs, near)
+        return _choose_by_factors(problem, gram, diagonal, rows.stored(), outputs, near, finer)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)
     errors, leverage = spectrum.leave_one_out(rows, filter_factors, outputs)
@@ -61,18 +65,19 @@ def _choose_by_factors(
     rows: ValidationRows,
     outputs: str,
     near: float | None,
+    finer: float,
 ) -> Solution:
     backend, shape, n = problem.backend, problem.shape, problem.shape.n_columns
     trials, moments = Trials(rows, diagonal[:n], outputs), backend.to_host(gram[n + 1 :, : n + 1])
     weight, squares = diagonal[n], diagonal[n + 1 :]
     constant = (squares - shape.intercept * moments[:, n] ** 2 / weight) / weight
-    floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns]
+    floor = rounding_floor(diagonal[: shape.n_unknowns], shape.dtype)[: shape.n_columns] / finer
 
     seed = 0 if estimates_leverages(shape) else None
     near = near or usual_ridge(diagonal[:n], weight)
 
     def attempt(alpha: float) -> Trial | None:
-        if (ridge := RidgeFit(backend, gram, shape, alpha, SAFE_IN_A_TRIAL)).was_raised:
+        if (ridge := RidgeFit(backend, gram, shape, alpha, SAFE_IN_A_TRIAL, finer)).was_raised:
             return None
         trial = trials.add(alpha, coef := ridge.coef, *ridge.left_out(rows, seed))
         if len(rows) < shape.n_rows and trials.is_weak:
@@ -114,12 +119,14 @@ class RidgeFit:
         shape: Shape,
         alpha: float,
         safe: float = SAFE_IN_FLOAT32,
+        finer: float = 1.0,
     ) -> None:
         n, p = shape.n_columns, shape.n_unknowns
         self._shape, self._alpha = shape, alpha
         self._diagonal = diagonal_of(backend, gram)
         self._floor = rounding_floor(self._diagonal[:p], shape.dtype, self._diagonal[n])
         typical_floor = np.median(self._floor[:n])
+        self._floor /= finer  # a factor in float32 would still have the usual errors
         self._factor: Factor | None = None
         self.was_raised = False
         if shape.dtype == "float64" and alpha <= 4 * typical_floor:

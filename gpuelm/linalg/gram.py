@@ -53,6 +53,16 @@ def gather_gram(problem: Problem) -> Array:
     return sum_blocks(problem, plan, problem.blocks, problem.backend.syrk, shape.width, flush_rows)
 
 
+def rounding_averaged(problem: Problem) -> float:
+    """How many times less than one sum's rounding error is left in ``gather_gram``'s matrix.
+
+    Each float32 sum has errors of its own, which in a float64 total cancel like any noise.
+    """
+    shape = problem.shape
+    rows = _FLUSH_ROWS + problem.backend.block_bytes // shape.row_bytes
+    return max(1.0, shape.n_rows / rows) ** 0.5 if shape.dtype == "float32" else 1.0
+
+
 def diagonal_of(backend: Backend, gram: Array) -> np.ndarray:
     return checked_squares(backend.to_host(backend.xp.linalg.diagonal(gram)))
 

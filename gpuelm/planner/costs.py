@@ -125,7 +125,7 @@ def _sketch_cost(
         passes *= 1 + 0.5 * math.log10(max(1, 3 * _usual_floor(shape) / options.alpha))
     validated, ridges = calibration_rows(shape.n_rows), 1.0
     if options.alpha is None:  # each later ridge starts from the solution before it
-        validated, ridges, passes = SAMPLE_ROWS, _RIDGES_TRIED, 1.7 * passes
+        validated, ridges, passes = SAMPLE_ROWS, _RIDGES_TRIED, 2.6 * passes
     passes += ridges * (backend.sync_interval - 1) / 2  # steps taken before the host has looked
     leverage = 1.3 * width if size >= shape.n_rows else _LEVERAGE_FLOPS
     validated, sketched = min(validated, shape.n_rows) * width, min(size, shape.n_rows) * width

@@ -92,7 +92,8 @@ class _Search:
         backend, new = self.examples.backend, [c for c in choices if c not in self._errors]
         for init in {choice.init for choice in new} - set(self._nodes):
             self._nodes[init] = self._draw(init)
-        backend.split(lambda start, stop: self._fit(new[start:stop]), len(new), backend.workers())
+        workers = backend.workers(3.0 * len(new) * len(self.examples) * self.n_nodes**2)
+        backend.split(lambda start, stop: self._fit(new[start:stop]), len(new), workers)
         return backend.xp.stack([self._errors[choice] for choice in choices])
 
     def best(self, current: _Choice, rivals: list[_Choice], evidence: float = _EVIDENCE) -> _Choice:
