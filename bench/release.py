@@ -1,7 +1,8 @@
 """``python -m bench.release COMMIT``: default fits and one-row predictions, here and at a commit.
 
 Each tree has a process of its own, and they take turns with ``HistGradientBoosting``, one fit at a
-time. A time is the median over the splits.
+time. Each split is fitted twice, in one order and then the reverse, since whoever comes second finds
+memory that is already in use. A time is the median, over the splits, of the better fit.
 """
 
 import argparse
@@ -62,10 +63,14 @@ def main():
         for name in options.sets:
             found = [[], [], []]
             for seed in range(options.splits):
-                for own, (pool, is_peer) in zip(
-                    found, runs[: 2 + (seed < options.boosting)], strict=False
-                ):
-                    own.append(pool.submit(_fit, real(name, seed), seed, is_peer).result())
+                task, best = real(name, seed), {}
+                turns = [*range(2 + (seed < options.boosting))]
+                for turn in turns + turns[::-1]:
+                    pool, is_peer = runs[turn]
+                    result = pool.submit(_fit, task, seed, is_peer).result()
+                    best[turn] = min(result, best.get(turn, result))
+                for turn, result in best.items():
+                    found[turn].append(result)
             (now, _, row), (then, _, old_row), (peer, *_) = (
                 np.median(own or [[np.nan] * 3], axis=0) for own in found
             )

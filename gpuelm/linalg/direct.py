@@ -26,11 +26,10 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
     """Minimise ``‖A x + b - Y‖² + alpha ‖x‖²`` in ``N L² + O(L³)`` operations."""
     if problem.shape.is_wide or problem.is_kernel:
         return solve_dual(problem, options)
+    if options.alpha is None:
+        return choose_ridge(problem, None, options.outputs, options.near)
     gram = problem.total(gather_gram)
     problem.progress.stage("Solving")
-    if options.alpha is None:
-        finer = rounding_averaged(problem)
-        return choose_ridge(problem, gram, options.outputs, options.near, finer)
     ridge = RidgeFit(problem.backend, gram, problem.shape, options.alpha)
     rows = problem.validation_rows(calibration_rows(problem.shape.n_rows))
     outputs = held_out(rows, *ridge.left_out(rows))
@@ -38,15 +37,19 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
 
 
 def choose_ridge(
-    problem: Problem, gram: Array, outputs: str, near: float | None = None, finer: float = 1.0
+    problem: Problem, gram: Array | None, outputs: str, near: float | None = None
 ) -> Solution:
-    """Solve from the Gram matrix of all rows, at the ridge of least leave-one-out error.
-
-    The matrix's rounding errors are `finer` times smaller than is usual for the dtype.
-    """
+    """Solve at the ridge of least leave-one-out error. `gram`, if given, is that of all rows."""
     backend, xp, rows = problem.backend, problem.backend.xp, problem.validation_rows(SAMPLE_ROWS)
+    by_factors, finer = prefers_factors(problem.shape, backend, near is not None), 1.0
+    if gram is None and by_factors and len(rows) == problem.shape.n_rows:
+        rows = rows.stored()  # they are all the rows, so H is made only once
+        gram = gather_gram(rows.problem)
+    elif gram is None:
+        gram, finer = problem.total(gather_gram), rounding_averaged(problem)
+    problem.progress.stage("Solving")
     diagonal = diagonal_of(backend, gram)  # refuses an overflow
-    if prefers_factors(problem.shape, backend, near is not None):
+    if by_factors:
         return _choose_by_factors(problem, gram, diagonal, rows.stored(), outputs, near, finer)
     spectrum = Spectrum.of(backend, gram, problem.shape)
     alphas, filter_factors = spectrum.ridges(gram)
@@ -67,6 +70,7 @@ def _choose_by_factors(
     near: float | None,
     finer: float,
 ) -> Solution:
+    """The matrix's rounding errors are `finer` times smaller than is usual for the dtype."""
     backend, shape, n = problem.backend, problem.shape, problem.shape.n_columns
     trials, moments = Trials(rows, diagonal[:n], outputs), backend.to_host(gram[n + 1 :, : n + 1])
     weight, squares = diagonal[n], diagonal[n + 1 :]

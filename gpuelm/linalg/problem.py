@@ -104,7 +104,8 @@ class ValidationRows:
     def stored(self) -> "ValidationRows":
         """The same rows, made once and kept, if they leave most of the budget."""
         problem = self.problem
-        if not problem.budget.share(1 / 8).holds(problem.shape.n_rows * problem.shape.row_bytes):
+        size = problem.shape.n_rows * problem.shape.row_bytes
+        if isinstance(problem, _Stored) or not problem.budget.share(1 / 8).holds(size):
             return self
         return replace(self, problem=_Stored(problem))
 

@@ -30,7 +30,7 @@ def alpha_grid(backend: Backend, floor: Array, largest: Array, length: int | Non
 
 
 def usual_ridge(diagonal: np.ndarray, weight: float) -> float:
-    """Where a search starts: near 1 for sigmoid nodes, given the Gram matrix's diagonal."""
+    """Where a search starts: ten times a column's variance, from the Gram matrix's diagonal."""
     return float(10 * np.median(diagonal) / weight)
 
 

@@ -40,6 +40,8 @@ _MOST_LINK = 1e3
 _ROWS_FOR_SCALING = 1200
 # The shares of a pilot's nodes that do for comparing candidates, and for the final gradients.
 _COMPARING, _STEERING = 0.5, 0.75
+# With fewer, a pilot cannot see that inputs interact.
+_NODES_PER_INPUT = 3
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ class _Search:
 
     def _draw(self, init: str) -> list[Nodes]:
         """Every init gets the same random numbers, so that only the rule differs."""
-        sampler = _sampler(init, self.scaler, self._first_half, self.n_nodes, self.options)
+        sampler = _sampler(
+            init, self.scaler, self._first_half, min(self.n_nodes, PILOT_NODES // 2), self.options
+        )
         shares = replace(self.spec, n_hidden=min(self.spec.n_hidden, self.n_nodes)).shares()
         rng = np.random.default_rng([self.options.seed, 4])
         return [draw_nodes(sampler, name, size, rng) for name, size in shares.items()]
@@ -178,7 +182,7 @@ def choose_recipe(
         return Recipe(scaler, spec.init, spec.gain or 1.0, bool(spec.direct_links))
     columns, n_features, coding = survey.columns, len(scaler.center), survey.sample.coding
     n_rows, most_nodes = pilot_size(n_features, coding.n_outputs, budget)
-    n_nodes = max(4, int(_COMPARING * most_nodes))
+    n_nodes = min(max(4, int(_COMPARING * most_nodes), _NODES_PER_INPUT * n_features), most_nodes)
     sample, splits = arranged(survey.sample.head(n_rows).on(backend), groups)
     (examples, Z), n_rows = examples_of(scaler, survey, sample, splits, options.seed), sample.n_rows
     count = columns.count if groups is None or groups.are_given else groups.count
@@ -220,6 +224,8 @@ def choose_recipe(
             choice = search.best(choice, [replace(choice, init=init) for init in others])
         if linear and not leads:
             choice = search.with_links(choice, linear, is_quantity)
-    sampler = _sampler(choice.init, scaler, examples, int(_STEERING * most_nodes), options)
+    sampler = _sampler(
+        choice.init, scaler, examples, max(n_nodes, int(_STEERING * most_nodes)), options
+    )
     taper = linear.taper if linear and (leads or choice.direct_links) else None
     return Recipe(scaler, sampler, choice.gain, leads or choice.direct_links, taper, leads, coder)
