@@ -1,8 +1,8 @@
 """``python -m bench.release COMMIT``: default fits and one-row predictions, here and at a commit.
 
 Each tree has a process of its own, and they take turns with ``HistGradientBoosting``, one fit at a
-time. Each split is fitted twice, in one order and then the reverse, since whoever comes second finds
-memory that is already in use. A time is the median, over the splits, of the better fit.
+time. Each split is fitted twice, in one order and then the reverse, since whoever comes second
+finds memory that is already in use. A time is the median, over the splits, of the better fit.
 """
 
 import argparse

@@ -42,6 +42,8 @@ _ROWS_FOR_SCALING = 1200
 _COMPARING, _STEERING = 0.5, 0.75
 # With fewer, a pilot cannot see that inputs interact.
 _NODES_PER_INPUT = 3
+# Among more, only steep nodes through pairs of rows may see it, and no single step leads to those.
+_MANY_INPUTS = 40
 
 
 @dataclass(frozen=True)
@@ -221,7 +223,10 @@ def choose_recipe(
             choice = search.best_gain(replace(choice, gain=choice.gain * boost))
         if spec.init == "auto":
             others = [init for init in ("normal", "pairs", "adaptive") if init != choice.init]
-            choice = search.best(choice, [replace(choice, init=init) for init in others])
+            rivals = [replace(choice, init=init) for init in others]
+            if open_gain and n_features > _MANY_INPUTS:
+                rivals.append(replace(choice, init="pairs", gain=4 * usual_gain * boost))
+            choice = search.best(choice, rivals)
         if linear and not leads:
             choice = search.with_links(choice, linear, is_quantity)
     sampler = _sampler(
