@@ -25,6 +25,8 @@ from gpuelm import ELMClassifier, ELMRegressor
 ALPHA = 1.0
 PACKAGES = ("hpelm", "scikit-elm", "gfdl")  # at their default precision
 PEERS = (*PACKAGES, "hpelm-float32", "scikit-elm-float32", "by-hand-float32")
+#: The real sets and node counts, and the speed over the fastest peer that we aim for on each.
+LEADS = {("protein", 500): 4, ("protein", 2000): 4, ("letter", 2000): 2, ("mnist5k", 4000): 1.2}
 
 
 def ours(nodes, classify=False, **changes):

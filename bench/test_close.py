@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 
 from bench import operations
-from bench.fixed import build, in_blocks
+from bench.fixed import LEADS, build, in_blocks
 from bench.peers import guarded
 from bench.tables import show, table, target, targets
 from bench.tasks import QUICK_NODES, QUICK_ROWS, draw_nodes, friedman, friedman_rows, real
@@ -29,7 +29,7 @@ def contest(record, quick, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize(("name", "n_hidden"), [("letter", 2000), ("mnist5k", 4000)])
+@pytest.mark.parametrize(("name", "n_hidden"), LEADS)
 def test_fit(name, n_hidden, contest, quick):
     task = real(name, most_rows=QUICK_ROWS if quick else None).standardised()
     nodes = draw_nodes(task.X, QUICK_NODES if quick else n_hidden)
@@ -38,7 +38,9 @@ def test_fit(name, n_hidden, contest, quick):
         build(model, nodes, task.classify).fit(task.X, task.y)
 
     rivals = {model: partial(fit, model) for model in ("hpelm-float32", "by-hand-float32")}
-    contest(f"fit {name}, L = {n_hidden:,}", 1, partial(fit, "gpuelm"), rivals, 15)
+    contest(
+        f"fit {name}, L = {n_hidden:,}", LEADS[name, n_hidden], partial(fit, "gpuelm"), rivals, 15
+    )
 
 
 def test_predict(contest, quick, pytestconfig):

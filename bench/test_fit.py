@@ -4,12 +4,11 @@ from functools import partial
 
 import pytest
 
-from bench.fixed import PACKAGES, PEERS, race
+from bench.fixed import LEADS, PEERS, race
 from bench.tables import margin, speeds, target, targets
 from bench.tasks import QUICK_NODES, QUICK_ROWS, real
 
-JOBS = [("protein", 500), ("protein", 2000), ("letter", 2000), ("mnist5k", 4000)]
-CASES = [(*job, model) for job in JOBS for model in ("gpuelm", *PEERS, "ridge-float64")]
+CASES = [(*job, model) for job in LEADS for model in ("gpuelm", *PEERS, "ridge-float64")]
 CASES += [("protein", 1000, model) for model in ("gpuelm", "gpuelm-auto-alpha", "ridgecv")]
 
 
@@ -30,18 +29,12 @@ def report(rows):
     yield "80% of the rows train. The score is R² on protein and otherwise accuracy."
     yield speeds(rows)
     lines = []
-    for name, n_hidden in JOBS:
+    for (name, n_hidden), lead in LEADS.items():
         job = job_name(name, n_hidden)
         found = rows.where(job=job)
-        if name == "protein":
-            package, by_hand = (found.speedup("gpuelm", p) for p in (PACKAGES, "by-hand-float32"))
-            lines += [
-                target(f"{job}: speed over the ELM packages' defaults", package, "≥", 2.5),
-                target(f"{job}: speed over by hand", by_hand, "≥", 1.3 if n_hidden == 500 else 2.5),
-            ]
-        else:
-            speedup = found.speedup("gpuelm", PEERS)
-            lines.append(target(f"{job}: speed over every peer", speedup, ">", 1))
+        lines.append(
+            target(f"{job}: speed over every peer", found.speedup("gpuelm", PEERS), "≥", lead)
+        )
         lost = found.most("score", model="ridge-float64") - found.most("score", model="gpuelm")
         lines.append(margin(f"{job}: score below float64 Ridge", lost, "≤", 0.003))
     job = job_name("protein", 1000)
