@@ -1,62 +1,60 @@
-"""``python -m bench.chart``: the README's chart, from the saved fit and large results."""
+"""``python -m bench.chart``: the README's chart, from the saved results of the `tables` suite."""
 
 import argparse
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from bench import results
-from bench.fixed import PEERS
 
-JOBS = ("protein, L = 2,000", "letter, L = 2,000", "mnist5k, L = 4,000", "Friedman #1, L = 4,000")
-MODELS = ("gpuelm", *sorted(PEERS))
-_OURS, _OTHERS = "#0b6fb8", "#aab2ba"
-
-
-def _panel(axes, rows):
-    """One job's bars. A star marks a fit that fell back to the SVD."""
-    for position, model in enumerate(MODELS):
-        row = next(iter(rows.where(model=model)), {})
-        seconds, is_ours = row.get("seconds", 0), model == "gpuelm"
-        bars = axes.barh(position, seconds, height=0.7, color=_OURS if is_ours else _OTHERS)
-        label = f"{seconds:.{2 if seconds < 1 else 1}f} s" if seconds else "not run"
-        label += "*" * ("SVD" in row.get("note", ""))
-        axes.bar_label(bars, [label], padding=3, fontweight="bold" if is_ours else None)
-    axes.set_title(f"{rows[0]['job']}\n{rows.most('rows'):,} rows", loc="left", fontsize=10)
-    axes.set(xticks=[], xlim=(0, 1.4 * rows.most("seconds")))
-    axes.tick_params(left=False)
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
+MODELS = {
+    "elm": ("ELM", "#56b4e9"),
+    "auto": ("AutoELM", "#0b4f98"),
+    "catboost": ("CatBoost", "#e69f00"),
+}
+_REACH = 0.04  # larger differences are drawn at the edge
 
 
 def draw(rows):
-    """Return the figure: a panel for each job that gpuelm has a time on."""
-    jobs = [job for job in JOBS if rows.values("seconds", job=job, model="gpuelm")]
-    if not jobs:
-        raise SystemExit("There are no results to draw. Run `python -m bench fit large` first.")
-    rows = rows.where(job=tuple(jobs))
-    figure = Figure(figsize=(2 + 2.2 * len(jobs), 3.4), layout="constrained")
-    panels = figure.subplots(1, len(jobs), sharey=True, squeeze=False)[0]
-    for axes, job in zip(panels, jobs, strict=True):
-        _panel(axes, rows.where(job=job))
-    panels[0].set_yticks(
-        range(len(MODELS)), [name.replace("-float32", ", float32") for name in MODELS]
+    """Each table's score and time beside boosting's, and each model's medians."""
+    names, figure = rows.distinct("job"), Figure(figsize=(7.5, 4), layout="constrained")
+    axes = figure.subplots()
+
+    def means(field, model):
+        return np.array([rows.mean(field, job=name, model=model) for name in names])
+
+    for model, (label, color) in MODELS.items():
+        time = means("seconds", model) / means("seconds", "boosting")
+        gain = means("score", model) - means("score", "boosting")
+        axes.scatter(time, gain.clip(-_REACH, _REACH), 16, color, alpha=0.55, linewidths=0)
+        label += f": ahead on {(gain > 0).sum()} of {np.isfinite(gain).sum()}"
+        middle = np.nanmedian(time), np.nanmedian(gain)
+        axes.scatter(*middle, 170, color, edgecolors="white", label=label, zorder=3)
+    axes.scatter(1, 0, 120, "#555555", "D", edgecolors="white", label="HistGradientBoosting")
+    axes.axhline(0, color="#bbbbbb", linewidth=0.8, zorder=0)
+    axes.set(
+        xscale="log",
+        xlabel="time to fit, over HistGradientBoosting's",
+        ylabel="test R² or accuracy, less its",
     )
-    panels[0].invert_yaxis()
-    figure.suptitle("Time to fit on a CPU, with every parameter fixed", fontweight="bold")
-    footer = "Each panel has its own scale. " + " / ".join(rows.distinct("machine")) + "."
-    footer += " * Fell back to SVD." * any("SVD" in note for note in rows.values("note"))
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.set_title(f"{len(names)} raw tables, every model at its defaults", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right", labelspacing=0.9)
+    footer = f"A small dot is a table, drawn no further out than ±{_REACH}. A large one is the median."
     figure.supxlabel(footer, fontsize=8, color="#555555")
     return figure
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
-    default = Path(__file__).parents[1] / "docs" / "images" / "speed.png"
+    default = Path(__file__).parents[1] / "docs" / "images" / "tables.png"
     parser.add_argument("output", nargs="?", type=Path, default=default)
-    output = parser.parse_args().output
-    figure = draw(results.Rows([*results.load("fit").values(), *results.load("large").values()]))
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(output, dpi=150)
+    output, rows = parser.parse_args().output, results.Rows(results.load("tables").values())
+    if not rows.values("score", model="boosting"):
+        raise SystemExit("There are no results to draw. Run `python -m bench tables` first.")
+    draw(rows).savefig(output, dpi=150)
     print(output)
 
 
