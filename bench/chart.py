@@ -42,7 +42,9 @@ def draw(rows):
     axes.set_title(f"{len(names)} raw tables, every model at its defaults", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right", labelspacing=0.9)
-    footer = f"A small dot is a table, drawn no further out than ±{_REACH}. A large one is the median."
+    footer = (
+        f"A small dot is a table, drawn no further out than ±{_REACH}. A large one is the median."
+    )
     figure.supxlabel(footer, fontsize=8, color="#555555")
     return figure
 
