@@ -104,7 +104,7 @@ def test_a_replicated_design_is_learnt_by_heart(method, rng):
 
 @pytest.mark.parametrize("method", [m.replace("stream", "resumable") for m in METHODS])
 def test_given_groups_are_left_out_together(method, rng):
-    (X, y, subject), (new, truth, _) = panel(rng, 120, 12), panel(rng, 2000, 1)
+    (X, y, subject), (new, truth, _) = panel(rng, 240, 6), panel(rng, 2000, 1)
     model = by_method(method, X, y, groups=subject)
     assert model.score(new, truth) > 0.55  # the best possible is 0.67
     assert coverage(model, new, truth) > 0.83
