@@ -74,6 +74,7 @@ def test_a_classifier_on_cupy_arrays(cuda):
 
 
 @pytest.mark.parametrize(("n_rows", "is_fused"), [(703, False), (2603, True)])
+@pytest.mark.usefixtures("one_thread")
 def test_eight_lanczos_steps_cost_at_most_one_sync(emulated, n_rows, is_fused):
     """Few rows mean many folds, and so more recurrences than the fused sweep takes."""
 

@@ -16,6 +16,7 @@ from gpuelm.hidden.activations import CHOICES
 from tests.harness.standin import runtime
 from tests.helpers import curved, real_data
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 FIXED = {"n_hidden": 131, "init": "normal", "gain": 1.0, "direct_links": False, "alpha": 1.0}
 
 
@@ -190,7 +191,6 @@ def test_bad_parameters(parameters, message):
 
 
 @pytest.mark.parametrize("name", ["abalone", "california", "satimage", "digits"])
-@pytest.mark.usefixtures("one_thread")
 def test_float16_storage_leaves_the_test_score(modelled, name):
     real_data(name)
     task = tasks.real(name)

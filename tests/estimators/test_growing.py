@@ -11,7 +11,10 @@ from gpuelm import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.hidden.activations import CHOICES
 from gpuelm.training.growth.nodes import Supply
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 FIXED = {"init": "normal", "gain": 2.0, "direct_links": False, "n_candidates": 1, "random_state": 0}
 MIXED = ("sigmoid", "rbf", "relu")
 

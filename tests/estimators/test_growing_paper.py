@@ -8,7 +8,10 @@ from bench.smp_elm import baselines, sinc, tables
 from bench.smp_elm.common import PAPER, rmse, split
 from gpuelm import GrowingELMClassifier, GrowingELMRegressor
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 
 def require(name):

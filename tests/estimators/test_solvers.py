@@ -227,6 +227,7 @@ def test_float32_is_as_good_as_float64_on_noisy_data(solver):
     assert scores[0] > max(0.8, scores[1] - 0.003)
 
 
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("solver", ["direct", "sketch", "lanczos"])
 def test_automatic_dtype_is_float64_where_float32_would_cost_accuracy(solver):
     rng = np.random.default_rng(0)
