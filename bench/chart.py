@@ -18,7 +18,7 @@ _REACH = 0.04  # larger differences are drawn at the edge
 
 def draw(rows):
     """Each table's score and time beside boosting's, and each model's medians."""
-    names, figure = rows.distinct("job"), Figure(figsize=(7.5, 4), layout="constrained")
+    names, figure = rows.distinct("job"), Figure(figsize=(8.5, 4), layout="constrained")
     axes = figure.subplots()
 
     def means(field, model):
@@ -28,7 +28,6 @@ def draw(rows):
         time = means("seconds", model) / means("seconds", "boosting")
         gain = means("score", model) - means("score", "boosting")
         axes.scatter(time, gain.clip(-_REACH, _REACH), 16, color, alpha=0.55, linewidths=0)
-        label += f": ahead on {(gain > 0).sum()} of {np.isfinite(gain).sum()}"
         middle = np.nanmedian(time), np.nanmedian(gain)
         axes.scatter(*middle, 170, color, edgecolors="white", label=label, zorder=3)
     axes.scatter(1, 0, 120, "#555555", "D", edgecolors="white", label="HistGradientBoosting")
@@ -36,12 +35,12 @@ def draw(rows):
     axes.set(
         xscale="log",
         xlabel="time to fit, over HistGradientBoosting's",
-        ylabel="test R² or accuracy, less its",
+        ylabel="gain in test R² or accuracy",
     )
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_title(f"{len(names)} raw tables, every model at its defaults", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right", labelspacing=0.9)
+    figure.legend(frameon=False, loc="outside right center", labelspacing=0.9)
     footer = (
         f"A small dot is a table, drawn no further out than ±{_REACH}. A large one is the median."
     )

@@ -93,9 +93,10 @@ def report(rows):
         wins[ours, peer] = (gains > 0).sum() if len(gains) else np.nan
         if len(gains):
             figures = (f"{f(gains):+.4f}" for f in (np.median, np.mean, np.min))
-            times = (f"{ratio:.2f}×" for ratio in (np.exp(np.log(ratios).mean()), ratios.max()))
+            times = np.median(ratios), np.exp(np.log(ratios).mean()), ratios.max()
+            times = (f"{ratio:.2f}×" for ratio in times)
             lines.append([ours, peer, f"{wins[ours, peer]} of {len(gains)}", *figures, *times])
-    header = "model, against, wins, median, mean, worst, time (geometric mean), longest"
+    header = "model, against, wins, median, mean, worst, median time, geometric mean, longest"
     yield table(header.split(", "), lines)
     covered = [rows.mean("coverage", job=name, model="auto") for name in names]
     behind = np.fmin.reduce(score["auto"] - np.maximum(score["boosting"], score["elm"]))
