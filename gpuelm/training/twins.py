@@ -29,6 +29,8 @@ _PROBES, _CONFIRMING_PROBES, _MOST_NEIGHBOURS = 96, 1024, 256
 # their inputs are discrete or clustered.
 _ANY_DESIGN, _NOISE_FREE_DESIGN, _DISCRETE_DESIGN = 9, 32, 64
 _ROWS_AT_A_TIME = 512
+# Sparse rows of up to this many inputs overlap so often that their dense product is faster.
+_NARROW = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,8 @@ class _Rows:
         X, self._y = bring(sample.X, sample.home, backend), None
         if sample.coding.kind == "regression":
             self._y = xp.reshape(move(sample.y, sample.home, backend), (self.count, -1))[:, 0]
+        if scipy.sparse.issparse(X) and X.shape[1] <= _NARROW:
+            X = backend.upload(X.toarray())
         if scipy.sparse.issparse(X):  # the centre changes no distance
             self.Z = scipy.sparse.csr_array(X / scaler.scale)
             self._squares = backend.upload((self.Z**2).sum(axis=1))

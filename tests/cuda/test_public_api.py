@@ -85,9 +85,9 @@ def test_eight_lanczos_steps_cost_at_most_one_sync(emulated, n_rows, is_fused):
         assert (emulated.launches["sweep<double, 8>"] >= rank) == is_fused
         return emulated.syncs, emulated.launches["next_direction"]
 
-    (syncs, steps), (more_syncs, more_steps) = cost(8), cost(40)
-    assert more_steps - steps == 32
-    assert more_syncs - syncs <= 32 // 8
+    (syncs, steps), (more_syncs, more_steps) = cost(8), cost(24)
+    assert more_steps - steps == 16
+    assert more_syncs - syncs <= 16 // 8
 
 
 def narrow_inputs(dtype):

@@ -55,13 +55,17 @@ def test_copies_cost_neither_accuracy_nor_coverage(method, jitter, rng):
     assert coverage(model, *new) > 0.82
 
 
-@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array])
+def wide_and_sparse(X):
+    return scipy.sparse.csr_array(np.pad(X, [(0, 0), (0, 70)]))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array, wide_and_sparse])
 def test_an_oversampled_class_is_not_overconfident(convert):
     (X, y), (new, truth) = (curved(n, noise=1.5, seed=n) for n in (500, 2000))
     rows = np.r_[np.arange(500), np.tile(np.flatnonzero(y > 2), 7)]
     model = ELMClassifier(300, random_state=0).fit(convert(X[rows]), y[rows] > 2)
     weight = np.where(truth > 2, 8, 1)
-    assert log_loss(truth > 2, model.predict_proba(new), sample_weight=weight) < 0.75
+    assert log_loss(truth > 2, model.predict_proba(convert(new)), sample_weight=weight) < 0.75
 
 
 def test_copies_are_found_among_more_rows_than_the_sample_holds():

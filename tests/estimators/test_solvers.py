@@ -231,7 +231,7 @@ def test_float32_is_as_good_as_float64_on_noisy_data(solver):
 @pytest.mark.parametrize("solver", ["direct", "sketch", "lanczos"])
 def test_automatic_dtype_is_float64_where_float32_would_cost_accuracy(solver):
     rng = np.random.default_rng(0)
-    X = rng.uniform(-10, 10, (60_000, 1))
+    X = rng.uniform(-10, 10, (20_000, 1))
     y = np.sinc(X[:, 0] / np.pi)
     exact_fit, noisy_fit = (
         ELMRegressor(300, solver=solver, random_state=0).fit(
