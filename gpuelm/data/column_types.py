@@ -160,6 +160,8 @@ def refuse_change(name: Any, column: Column, now: str) -> None:
     raise ValueError(
         f"Column {name!r} of X held {KINDS[column.kind]} at fit, but now holds {now}. Give it the "
         "type that it had."
+        + " If its levels are not all numbers, read it as text from the start."
+        * (column.kind == "category")
     )
 
 

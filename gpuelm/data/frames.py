@@ -119,7 +119,8 @@ class Frame:
         series = self._table.get_column(name := self.names[j])
         if isinstance(dtype := series.dtype, _AS_OBJECTS) or dtype.is_nested():
             return _of_objects(series.to_list(), name, isinstance(dtype, nw.Categorical | nw.Enum))
-        found = _of_array(series.to_numpy(), name)
+        is_long = isinstance(dtype, nw.Int128 | nw.UInt128)  # which NumPy lacks
+        found = _of_array((series.cast(nw.Float64) if is_long else series).to_numpy(), name)
         is_zoned = found.kind == "time" and getattr(dtype, "time_zone", None)
         return Cells("zoned" if is_zoned else found.kind, found.numbers, series.to_list)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import get_pyarrow
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -36,10 +37,10 @@ def is_dask(array: Any) -> bool:
 
 def feature_names(X: Any) -> np.ndarray | None:
     """A DataFrame's column names, by scikit-learn's rules, without touching any estimator."""
-    if isinstance(X, np.ndarray) or is_on_disk(X):
+    if isinstance(X, np.ndarray | list | tuple) or is_on_disk(X):
         return None
     holder = BaseEstimator()
-    validate_data(holder, X, skip_check_array=True)
+    validate_data(holder, as_array(X), skip_check_array=True)
     return getattr(holder, "feature_names_in_", None)
 
 
@@ -65,8 +66,13 @@ def _check_shape(X: Any, real: bool) -> None:
 
 
 def as_array(X: Any) -> Any:
-    """A list or a masked array as a plain array, and anything else as it is."""
-    return _from_list(X) if isinstance(X, list | tuple) else unmasked(X)
+    """A list or a masked array as a plain array, an Arrow batch as a table, the rest as it is."""
+    if (pyarrow := get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
+        return pyarrow.table(X)
+    is_list = isinstance(X, list | tuple)
+    if type(X[0] if is_list and X else X) is dict:
+        raise ValueError("X holds a dict, which is no table. Pass pandas.DataFrame(X).")
+    return _from_list(X) if is_list else unmasked(X)
 
 
 def as_table(X: Any) -> Any:

@@ -114,7 +114,7 @@ class LayerEstimator(BaseEstimator):
 
             X = example_row(X)
         if hasattr(X, "columns") or schema.names is not None:
-            validate_data(self, X, reset=False, skip_check_array=True)
+            validate_data(self, as_array(X), reset=False, skip_check_array=True)
         if (n_features := n_columns_of(X)) != schema.n_features:
             raise ValueError(
                 f"X has {n_features} features, but {type(self).__name__} is expecting "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
+from array_api_compat import array_namespace, device
 from scipy.sparse import issparse
 
 from gpuelm._cache import cached_property
@@ -89,6 +89,21 @@ class Coder(Stage):
     def _is_member(self) -> Array:
         return self.indicators[:, None] == self.categories
 
+    @cached_property
+    def slack(self) -> Array | None:
+        """How far from each level a value may be, if any level is a fraction.
+
+        0.1 in float32 is the level 0.1, unless its column has another level as near.
+        """
+        xp, levels = array_namespace(self.levels), self.levels
+        fractions = xp.where(levels == xp.round(levels), 0.0, levels)
+        if not xp.any(fractions != 0):
+            return None
+        slack = xp.abs(fractions) * 2.0**-23
+        is_near = xp.abs(levels[:, None] - levels) <= 2 * slack
+        is_near &= self.indicators[:, None] == self.indicators
+        return xp.where(xp.count_nonzero(is_near, axis=0) > 1, 0.0, slack)
+
     def apply(self, X: Array, xp: Any) -> Array:
         x = xp.take(X, self.quantities, axis=1) if self.fills.shape[0] else X[:, :0]
         parts = [xp.where(xp.isnan(x), self.fills, x)]
@@ -103,7 +118,8 @@ class Coder(Stage):
             )
         else:
             x = xp.take(xp.where(xp.isnan(X), GAP, X), self.indicators, axis=1)
-            x, members = xp.astype(x == self.levels, X.dtype), xp.astype(self._is_member, X.dtype)
+            x = x == self.levels if self.slack is None else xp.abs(x - self.levels) <= self.slack
+            x, members = xp.astype(x, X.dtype), xp.astype(self._is_member, X.dtype)
             rest = 1 - x @ members
             x += rest @ (members.T * self.shares)
             parts += [x, rest]

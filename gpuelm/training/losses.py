@@ -207,11 +207,12 @@ class LossFit(Fit):
         model = Model(layer, coef, intercept, *how, None, rows.n_passes, curve, link=loss.link)
         outputs = xp.stack([point.outputs for point in points], axis=1)
         outputs = inverse_log(xp, outputs) if loss.link == "log" else outputs
+        n_rows = outputs.shape[0] if self.source.n_rows > 1 else 0  # a lone row has no error
         found = HeldOut(
             backend,
-            xp.stack(columns, axis=1),
-            outputs,
-            fit.weight,
-            backend.arange(0, outputs.shape[0]),
+            xp.stack(columns, axis=1)[:n_rows, :],
+            outputs[:n_rows, :],
+            fit.weight[:n_rows],
+            backend.arange(0, n_rows),
         )
         return model, centering.outputs(found)

@@ -108,3 +108,13 @@ def test_bad_parameters(bad):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("scaling", ["auto", "standard", "shared"])
+@pytest.mark.parametrize("n_centers", [50, 300])
+def test_an_input_that_was_constant_is_ignored(scaling, n_centers, tmp_path):
+    X, y = curved(200)
+    model = KernelELMRegressor(n_centers=n_centers, scaling=scaling, random_state=0)
+    model.fit(np.c_[X, np.zeros(200), np.full(200, 2023)], y).save(tmp_path / "model")
+    same, moved = (np.c_[NEW, np.tile(pair, (len(NEW), 1))] for pair in ([0, 2023], [1, -1e6]))
+    assert_allclose(gpuelm.load(tmp_path / "model").predict(moved), model.predict(same), atol=1e-9)

@@ -198,3 +198,11 @@ def test_a_stream_says_that_it_cannot():
     assert not hasattr(model("huber"), "partial_fit")
     with pytest.raises(ValueError, match="loss='huber'"):
         model("huber").partial_fit(*curved(50))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_one_row_gives_infinite_intervals(loss):
+    fitted = model(loss, 10).fit([[1.0], [2.0]], [3.0, 9.0], [1, 0])
+    with pytest.warns(UserWarning, match="intervals are infinite"):
+        lower, upper = fitted.predict_interval([[50.0]])
+    assert (lower[0], upper[0]) == (0 if loss == "poisson" else -np.inf, np.inf)

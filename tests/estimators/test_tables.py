@@ -265,3 +265,45 @@ def test_columns_that_share_a_unit():
     assert ELMRegressor(20, init="uniform").fit(pixels, target).scaling_ == "robust"
     inputs = HiddenLayer(1, scaling="shared", direct_links=True).fit_transform(pixels)[:, 1:]
     assert np.ptp(inputs.std(axis=0) / pixels.std(axis=0)) < 1e-9
+
+
+def test_arrow_batches_are_tables():
+    table = pa.Table.from_pandas(plain(X), preserve_index=False).combine_chunks()
+    (batch,), expected = table.to_batches(), fitted(table)
+    assert_array_equal(fitted(batch).predict(batch), expected.predict(table))
+    stream = ELMRegressor(30, **QUICK).partial_fit(batch, y).partial_fit(batch, y)
+    for model in fitted(batch), stream, HiddenLayer(5).fit(batch):
+        assert model.feature_names_in_.tolist() == table.column_names
+    for call in expected.predict, lambda rows: stream.partial_fit(rows, y):
+        with pytest.raises(ValueError, match="same order"):
+            call(batch.select(batch.column_names[::-1]))
+
+
+@pytest.mark.parametrize("dtypes", [("f8", "f4"), ("f4", "f8")])
+def test_fractional_levels_match_in_either_precision(dtypes):
+    doses, effects = np.tile([[0.1], [0.2], [0.3]], (50, 1)), np.tile([0, 5, 1], 50)
+    model = fitted(doses.astype(dtypes[0]), effects, categorical_features=[0])
+    new = doses[:3].astype(dtypes[1])
+    assert_allclose(model.predict(new), [0, 5, 1], atol=0.01)
+    graph = gpuelm.to_onnx(model).SerializeToString()
+    session = pytest.importorskip("onnxruntime").InferenceSession(graph)
+    assert_allclose(session.run(None, {"X": new.astype("f8")})[0], [0, 5, 1], atol=0.01)
+
+
+def test_levels_closer_than_float32_stay_apart():
+    levels = np.tile([[0.1], [0.1 + 1e-12], [2.0**40], [2.0**40 + 1]], (50, 1))
+    model = fitted(levels, np.tile([0, 5, 1, 3], 50), categorical_features=[0])
+    assert_allclose(model.predict(levels[:4]), [0, 5, 1, 3], atol=0.01)
+
+
+def test_integers_of_128_bits():
+    counts = pl.DataFrame({"count": [None, *range(len(y) - 1)]})
+    long = counts.cast(pl.Int128)
+    assert_array_equal(fitted(long).predict(long), fitted(counts).predict(counts))
+
+
+@pytest.mark.parametrize("rows", [{"a": [1, 2], "b": [3, 4]}, [{"a": 1}, {"a": 2}]])
+def test_dicts_are_refused_with_a_cure(rows):
+    for call in fitted(X).predict, lambda rows: fitted(rows, [1, 2]):
+        with pytest.raises(ValueError, match=r"pandas\.DataFrame"):
+            call(rows)

@@ -57,7 +57,11 @@ def _code(graph: Graph, X: str, coder: Coder) -> str:
         )
         parts.append(filled(graph("Sin", angles), 0.0))
     if len(coder.indicators):
-        x = graph("Equal", filled(columns(coder.indicators), GAP), coder.levels)
+        x = filled(columns(coder.indicators), GAP)
+        if coder.slack is None:
+            x = graph("Equal", x, coder.levels)
+        else:
+            x = graph("LessOrEqual", graph("Abs", graph("Sub", x, coder.levels)), coder.slack)
         x, members = (
             graph.cast(x, "bool", "float64"),
             1.0 * (coder.indicators[:, None] == coder.categories),
