@@ -86,6 +86,8 @@ def main():
                     f"{peer / now:.2f}×",
                 ]
             )
+        for pool in new, old:
+            pool.shutdown()
     print(
         table(
             ["set", "score", "gained", "seconds", f"speed over {options.commit}", "over boosting"],
