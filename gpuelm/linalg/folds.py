@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from gpuelm.linalg.problem import Solution, ValidationRows
 from gpuelm.linalg.rounding import rounding_floor
 from gpuelm.linalg.selection import by_ridge, for_each, held_out, rank_grid, residuals_of
 from gpuelm.linalg.spectrum import Spectrum
+from gpuelm.planner.rows import fold_workers
 from gpuelm.planner.shape import Options
 
 _NO_COEFFICIENTS = np.zeros((0, 0))
-# Above this width, decompositions are so dear that two folds have to do.
+# Above this width, decompositions are so dear that two folds have to do, and BLAS spreads each.
 _WIDE, _FOLDS_IF_WIDE = 2000, 2
 
 
@@ -64,6 +66,8 @@ class Folds:
             self._total += self._gram_of(f)
         self._tested = every[:_FOLDS_IF_WIDE] if shape.width > _WIDE else every
         self._tested = self._tested[:most]
+        cores = 1 if shape.width > _WIDE else backend.workers(float(shape.width) ** 3)
+        self._workers = fold_workers(shape, cores, rows.problem.budget)
         order = backend.xp.concat([members[f] for f in self._tested])
         self._rows = rows.at(order)
         self._targets = backend.take(block[:, shape.n_columns + 1 :], order)
@@ -91,6 +95,15 @@ class Folds:
         outputs = held_out(self._rows, self._targets, for_each(backend, ridges, solve)[1])
         return Solution(_NO_COEFFICIENTS, outputs, float(ridges.min()), ridges=ridges)
 
+    def _paths(self, filters_of: Callable[[Spectrum], Array]) -> list[_Path]:
+        """Each tested fold's path. Small decompositions are fastest side by side."""
+        backend, splits, paths = self._backend, self._splits(), []
+        while some := list(islice(splits, self._workers)):
+            spectra = backend.map(lambda split: Spectrum.of(backend, split[1], self._shape), some)
+            jobs = [(s, block, filters_of(s)) for s, (block, _) in zip(spectra, some, strict=True)]
+            paths += backend.map(lambda job: _Path(*job), jobs)
+        return paths
+
     def _choose(self, paths: list[_Path], outputs: str) -> tuple[Errors, Array, Array]:
         xp = self._backend.xp
 
@@ -103,28 +116,29 @@ class Folds:
         return errors, best, xp.concat([path.residuals_at(best) for path in paths])
 
     def choose_ridge(self, outputs: str) -> Solution:
-        backend, alphas, paths = self._backend, None, []
-        for block, gram in self._splits():
-            spectrum = Spectrum.of(backend, gram, self._shape)
+        backend, alphas = self._backend, None
+
+        def filters_of(spectrum: Spectrum) -> Array:
+            nonlocal alphas
             alphas = spectrum.ridges(self._total)[0] if alphas is None else alphas
-            filters = 1 / (backend.xp.maximum(spectrum.values, 0.0) + alphas[:, None])
-            paths.append(_Path(spectrum, block, filters))
-        errors, best, residuals = self._choose(paths, outputs)
+            return 1 / (backend.xp.maximum(spectrum.values, 0.0) + alphas[:, None])
+
+        errors, best, residuals = self._choose(self._paths(filters_of), outputs)
         unseen = held_out(self._rows, self._targets, residuals)
         return by_ridge(_NO_COEFFICIENTS, unseen, *backend.fetch(alphas, errors.curve, best))
 
     def choose_rank(self, options: Options) -> Solution:
         """A rank of the truncated SVD, unless it is given, and the held-out outputs at it."""
         backend, xp, n = self._backend, self._backend.xp, self._shape.n_columns
-        chooses, alpha, paths = isinstance(options.rank, str), options.alpha or 0.0, []
+        chooses, alpha = isinstance(options.rank, str), options.alpha or 0.0
         ranks = rank_grid(n) if chooses else np.array([options.rank or n])
         is_kept = backend.arange(0, n) >= backend.upload(n - ranks[:, None])
-        for block, gram in self._splits():
-            spectrum = Spectrum.of(backend, gram, self._shape)
+
+        def filters_of(spectrum: Spectrum) -> Array:
             is_visible = is_kept & (spectrum.values > 4 * spectrum.floor(self._total))
-            filters = 1 / xp.where(is_visible, spectrum.values + alpha, np.inf)
-            paths.append(_Path(spectrum, block, filters))
-        errors, best, residuals = self._choose(paths, options.outputs)
+            return 1 / xp.where(is_visible, spectrum.values + alpha, np.inf)
+
+        errors, best, residuals = self._choose(self._paths(filters_of), options.outputs)
         curves, best = backend.fetch(errors.curve, best)
         found = Solution(_NO_COEFFICIENTS, held_out(self._rows, self._targets, residuals), alpha)
         curve = {"rank": ranks, "error": curves.mean(axis=0)} if chooses else None

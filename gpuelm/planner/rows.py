@@ -120,3 +120,9 @@ def fold_rows(shape: Shape, n_sampled: int, budget: Budget) -> tuple[int, bool]:
     by_squares = math.isqrt(budget.limit // (2 * FLOAT64 * (_FOLD_SQUARES + 3)))
     size = min(most, _MOST_ROW_SPACE, by_squares, budget.limit // (2 * FLOAT64 * shape.width))
     return max(min(n_sampled, _FEWEST_VALIDATED), size), False
+
+
+def fold_workers(shape: Shape, cores: int, budget: Budget) -> int:
+    """Folds of these rows to decompose at once, in half of the memory that the rows leave."""
+    spare = budget.less(3 * FLOAT64 * shape.n_rows * shape.width).share(1 / 2)
+    return max(1, min(cores, spare.limit // (_FOLD_SQUARES * square_bytes(shape))))

@@ -28,7 +28,8 @@ _PROBES, _CONFIRMING_PROBES, _MOST_NEIGHBOURS = 96, 1024, 256
 # Up to these numbers of distinct rows are a design: in any case, if their targets agree, and if
 # their inputs are discrete or clustered.
 _ANY_DESIGN, _NOISE_FREE_DESIGN, _DISCRETE_DESIGN = 9, 32, 64
-_ROWS_AT_A_TIME = 512
+# Distances are found for so few rows at a time that they stay in cache.
+_ROWS_AT_A_TIME, _MOST_WORKERS = 64, 8
 # Sparse rows of up to this many inputs overlap so often that their dense product is faster.
 _NARROW = 64
 
@@ -109,11 +110,15 @@ class _Rows:
             return _equal_rows(self.Z)
         if radius == np.inf:
             return _equal_rows(np.c_[self._y])
-        ends = []
-        for start in range(0, self.count, _ROWS_AT_A_TIME):
+
+        def ends(start: int) -> list[np.ndarray]:
             is_near = self.distances(start, start + _ROWS_AT_A_TIME) <= radius
-            ends.append([is_near.argmax(axis=1), self.count - 1 - is_near[:, ::-1].argmax(axis=1)])
-        (first, last), alone = np.concatenate(ends, axis=1), np.arange(self.count)
+            return [is_near.argmax(axis=1), self.count - 1 - is_near[:, ::-1].argmax(axis=1)]
+
+        starts, alone = range(0, self.count, _ROWS_AT_A_TIME), np.arange(self.count)
+        workers = min(CPU.workers(10.0 * self.count**2), _MOST_WORKERS)
+        parts = CPU.split(lambda i, j: np.hstack([*map(ends, starts[i:j])]), len(starts), workers)
+        first, last = np.hstack(parts)
         first = np.minimum(first, alone)
         if np.mean(first[last] == first) < 0.9:  # as on a grid
             return alone

@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
 
 from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
+from gpuelm.backend.cpu import threads
 from gpuelm.data.inputs import group_numbers
 from gpuelm.training import sequence
 from tests.helpers import METHODS, by_method, coverage, curved, fixed_layer
@@ -131,6 +132,23 @@ def test_the_curve_is_that_of_refits_without_each_fold(method, n_subjects, n_vis
         curve["error"][curve["alpha"] == model.alpha_], np.average(errors, weights=weight), rtol
     )
     assert_allclose(model.predict(X), Ridge(model.alpha_).fit(H, y, weight).predict(H), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["direct", "svd"])
+def test_twins_and_folds_do_not_depend_on_the_cores(method, found, monkeypatch):
+    X, y = curved(150, noise=0.8)
+    copies = np.tile(X, (4, 1)) + np.random.default_rng(0).normal(0, 0.005, (600, 4))
+
+    def fit():
+        model = ELMRegressor(40, solver=method, dtype="float64", random_state=0)
+        return model.fit(copies, np.tile(y, 4)).predict_interval(X)
+
+    alone, groups = fit(), found[0]
+    monkeypatch.setattr(threads, "workers_for", lambda flops: 3)
+    assert_allclose(fit(), alone, atol=1e-7)
+    assert_array_equal(found[0].numbers, groups.numbers)
+    assert groups.count > 140
+    assert not (np.bincount(groups.numbers) % 4).any()  # close rows may share a group
 
 
 def test_growth_reports_the_errors_of_its_folds(rng):
