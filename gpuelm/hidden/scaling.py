@@ -1,7 +1,7 @@
 """Input scaling, always in float64, before any downcast."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,7 @@ _NORMAL_IQR = 1.349
 _LEVELS = [0.01, 0.25, 0.5, 0.75, 0.99]
 _COLUMNS_AT_A_TIME = 128
 _MANY_COLUMNS = 32
+_MUTED = 1e30  # the scale of an input that is ignored
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +144,14 @@ def varying_columns(survey: Survey) -> np.ndarray:
     """Which columns vary by more than rounding."""
     span = survey.columns.maximum - survey.columns.minimum
     return span > 4 * np.finfo(np.float64).eps * survey.columns.size
+
+
+def ignoring_constants(scaler: Scaler, survey: Survey) -> Scaler:
+    """For radial nodes: a change in a constant input must not move a row from every centre."""
+    if scaler.kind is None:
+        return scaler
+    muted = np.maximum(scaler.scale, _MUTED)
+    return replace(scaler, scale=np.where(varying_columns(survey), scaler.scale, muted))
 
 
 def may_share_a_unit(columns: Columns, is_quantity: np.ndarray) -> bool:

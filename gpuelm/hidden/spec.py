@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend import to_numpy
-from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
+from gpuelm.hidden.nodes import Nodes, RadialNodes, kind_of, make_nodes
 from gpuelm.linalg.matrices import real_array
 
 
@@ -20,6 +20,11 @@ class LayerSpec:
     gain: float | None
     scaling: str | None
     direct_links: bool | None
+
+    @property
+    def has_centers_on_rows(self) -> bool:
+        is_on_rows = isinstance(self.init, str) and self.init != "uniform"
+        return is_on_rows and RadialNodes in map(kind_of, self.activations)
 
     def shares(self) -> dict[str, int]:
         """How many nodes each activation gets."""

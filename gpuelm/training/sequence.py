@@ -18,7 +18,7 @@ from gpuelm.hidden.coder import Coder, fit_coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.recipe import Recipe
-from gpuelm.hidden.scaling import Scaler, fit_scalers, may_share_a_unit
+from gpuelm.hidden.scaling import Scaler, fit_scalers, ignoring_constants, may_share_a_unit
 from gpuelm.hidden.spec import LayerSpec, check_width
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.direct import solve_direct
@@ -218,6 +218,8 @@ class Fit:
         self.n_inputs, self.linear = len(scalers[0].center), None
         if spec.direct_links is None and not self.can_link():
             spec = replace(spec, direct_links=False)
+        if spec.has_centers_on_rows:
+            scalers = [ignoring_constants(scaler, inputs) for scaler in scalers]
         job = inputs, self.groups, self.backend, self.budget, self.pilot_options
         recipe = choose_recipe(spec, choose_scaler(spec, scalers, *job), *job, coder)
         return self.fit_links_first(recipe)

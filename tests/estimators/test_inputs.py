@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_multilabel_classification
 
 import gpuelm
-from gpuelm import ELMClassifier, ELMRegressor
+from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
 from tests.helpers import curved, peak_bytes
 
 X, y = curved(240)
@@ -134,6 +134,28 @@ def test_weights_far_below_the_ridge_leave_the_mean(method):
 
 def test_only_constant_columns_give_the_mean():
     assert_allclose(regressor().fit(np.ones((240, 2)), y).predict([[1, 5]]), y.mean(), atol=1e-6)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "rbf", ("rbf", "tanh")])
+@pytest.mark.parametrize("scaling", ["auto", "standard", "shared"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "growth"])
+def test_a_change_in_a_constant_column_is_ignored(activation, scaling, method, tmp_path):
+    options = {"activation": activation, "scaling": scaling, "random_state": 0}
+    grows = method == "growth"
+    model = GrowingELMRegressor(max_hidden=30, **options) if grows else regressor(**options)
+    same, moved = (np.c_[X, np.tile(pair, (240, 1))] for pair in ([0, 2023], [1, -1e6]))
+    getattr(model, "fit" if grows else method)(same, y).save(tmp_path / "model")
+    assert model.score(moved, y) > 0.7
+    assert_allclose(gpuelm.load(tmp_path / "model").predict(moved), model.predict(same), atol=1e-9)
+
+
+def test_a_stream_of_radial_nodes_learns_a_column_that_was_constant():
+    (X, y), model = curved(6000), regressor(n_hidden=100, activation="rbf")
+    late = np.r_[np.zeros(2000), np.random.default_rng(1).normal(size=4000)]
+    X, y = np.c_[X, late], y + 2 * late
+    for rows in np.split(np.arange(5500), 11):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X[5500:], y[5500:]) > 0.9
 
 
 def test_one_wild_value_does_not_flatten_its_column():

@@ -13,7 +13,7 @@ from gpuelm.hidden.activations import KERNELS
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import RadialNodes
 from gpuelm.hidden.recipe import Recipe, stages_of
-from gpuelm.hidden.scaling import SCALINGS, Scaler, varying_columns
+from gpuelm.hidden.scaling import SCALINGS, Scaler, ignoring_constants
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.errors import is_significant
@@ -43,7 +43,6 @@ _USUAL_CENTERS = 2000
 USUAL_RIDGE = 0.2
 # The search for a width starts at the rows' usual distance, and goes at most so many steps of √2.
 _MOST_STEPS, _EVIDENCE = 12, 1.0
-_MUTED = 1e30  # the scale of an input that is ignored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,11 +132,7 @@ class KernelFit(NormFit):
         scaler = choose_scaler(
             settings.layer, scalers, inputs, self.groups, backend, self.budget, options
         )
-        if scaler.kind:  # a change in a constant input must not move a row away from every centre
-            scale = np.where(
-                varying_columns(inputs), scaler.scale, np.maximum(scaler.scale, _MUTED)
-            )
-            scaler = replace(scaler, scale=scale)
+        scaler = ignoring_constants(scaler, inputs)
         unit, power = 1.0 if scaler.kind else float(scaler.scale[0]), KERNELS[kernel]
         gamma = settings.gamma or (unit * self._choose_width(kernel, scaler, inputs)) ** -power
         rows = self.source if self._is_exact else self.survey.sample.on(backend).rows
