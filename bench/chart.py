@@ -30,7 +30,7 @@ def draw(rows):
         axes.scatter(time, gain.clip(-_REACH, _REACH), 16, color, alpha=0.55, linewidths=0)
         middle = np.nanmedian(time), np.nanmedian(gain)
         axes.scatter(*middle, 170, color, edgecolors="white", label=label, zorder=3)
-    axes.scatter(1, 0, 120, "#555555", "D", edgecolors="white", label="HistGradientBoosting")
+    axes.scatter(1, 0, 120, "#555555", marker="D", edgecolors="white", label="HistGradientBoosting")
     axes.axhline(0, color="#bbbbbb", linewidth=0.8, zorder=0)
     axes.set(
         xscale="log",
