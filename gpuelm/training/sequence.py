@@ -200,11 +200,13 @@ class Fit:
         """The coder, and the scalers and the survey of its inputs. It also finds the groups."""
         scalers, size = self.fit_scalers(), self.survey.sample.n_rows
         self.find_groups(scalers[0])
-        most = most_levels(size, self.budget)
-        if not (coder := fit_coder(self.survey, self.schema.types or {}, scalers[0].center, most)):
-            return None, scalers, self.survey
-        coded = coder.survey(self.survey)
-        return coder, [coder.scaler(scaler, coded.columns) for scaler in scalers], coded
+        most, inputs = most_levels(size, self.budget), self.survey
+        if coder := fit_coder(self.survey, self.schema.types or {}, scalers[0].center, most):
+            inputs = coder.survey(self.survey)
+            scalers = [coder.scaler(scaler, inputs.columns) for scaler in scalers]
+        if self.settings.layer.has_centers_on_rows:
+            scalers = [ignoring_constants(scaler, inputs) for scaler in scalers]
+        return coder, scalers, inputs
 
     def fit_features(self) -> Recipe:
         """Fit the coding and the scaling, and settle every open choice of the layer."""
@@ -218,8 +220,6 @@ class Fit:
         self.n_inputs, self.linear = len(scalers[0].center), None
         if spec.direct_links is None and not self.can_link():
             spec = replace(spec, direct_links=False)
-        if spec.has_centers_on_rows:
-            scalers = [ignoring_constants(scaler, inputs) for scaler in scalers]
         job = inputs, self.groups, self.backend, self.budget, self.pilot_options
         recipe = choose_recipe(spec, choose_scaler(spec, scalers, *job), *job, coder)
         return self.fit_links_first(recipe)

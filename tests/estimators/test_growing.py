@@ -191,6 +191,15 @@ def test_warm_growth_equals_uninterrupted_growth(activation, changes):
         np.testing.assert_allclose(warm.history_[key], whole.history_[key], rtol=1e-6)
 
 
+def test_a_warm_start_on_rows_with_a_constant_column_keeps_the_earlier_nodes():
+    X, Y = data()
+    model = regressor(15, activation="rbf", warm_start=True).fit(X, Y)
+    before = model.hidden_layer_.transform(X)
+    model.set_params(max_hidden=25).fit(np.c_[np.full(len(X), 1.5), X[:, 1:]], Y)
+    after = model.hidden_layer_.transform(X)[:, : before.shape[1]]
+    np.testing.assert_allclose(after, before, atol=1e-12)
+
+
 def test_a_warm_start_stops_where_uninterrupted_growth_does():
     X, Y = data(200)
     whole = regressor(alpha=1e6).fit(X, Y)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_multilabel_classification
 
 import gpuelm
-from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
+from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor, KernelELMRegressor
 from tests.helpers import curved, peak_bytes
 
 X, y = curved(240)
@@ -147,6 +147,18 @@ def test_a_change_in_a_constant_column_is_ignored(activation, scaling, method, t
     getattr(model, "fit" if grows else method)(same, y).save(tmp_path / "model")
     assert model.score(moved, y) > 0.7
     assert_allclose(gpuelm.load(tmp_path / "model").predict(moved), model.predict(same), atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", [False, True])
+def test_radial_nodes_ignore_a_constant_column_on_each_backend(backend, kernel, dtype):
+    options = {"dtype": dtype, "random_state": 0}
+    model = KernelELMRegressor(n_centers=40, **options)
+    model = model if kernel else regressor(activation="rbf", **options)
+    same, moved = (backend.upload(np.c_[X, np.full(240, value)]) for value in (2023, -1e6))
+    model.fit(same, backend.upload(y))
+    expected, found = (backend.to_host(model.predict(rows)) for rows in (same, moved))
+    assert_allclose(found, expected, atol=1e-9)
+    assert np.mean((found - y) ** 2) < 0.3 * y.var()
 
 
 def test_a_stream_of_radial_nodes_learns_a_column_that_was_constant():

@@ -13,7 +13,7 @@ from gpuelm.hidden.activations import KERNELS
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import RadialNodes
 from gpuelm.hidden.recipe import Recipe, stages_of
-from gpuelm.hidden.scaling import SCALINGS, Scaler, ignoring_constants
+from gpuelm.hidden.scaling import SCALINGS, Scaler
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.hidden.stages import Chain
 from gpuelm.linalg.errors import is_significant
@@ -132,7 +132,6 @@ class KernelFit(NormFit):
         scaler = choose_scaler(
             settings.layer, scalers, inputs, self.groups, backend, self.budget, options
         )
-        scaler = ignoring_constants(scaler, inputs)
         unit, power = 1.0 if scaler.kind else float(scaler.scale[0]), KERNELS[kernel]
         gamma = settings.gamma or (unit * self._choose_width(kernel, scaler, inputs)) ** -power
         rows = self.source if self._is_exact else self.survey.sample.on(backend).rows
