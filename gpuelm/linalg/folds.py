@@ -66,8 +66,6 @@ class Folds:
             self._total += self._gram_of(f)
         self._tested = every[:_FOLDS_IF_WIDE] if shape.width > _WIDE else every
         self._tested = self._tested[:most]
-        cores = 1 if shape.width > _WIDE else backend.workers(float(shape.width) ** 3)
-        self._workers = fold_workers(shape, cores, rows.problem.budget)
         order = backend.xp.concat([members[f] for f in self._tested])
         self._rows = rows.at(order)
         self._targets = backend.take(block[:, shape.n_columns + 1 :], order)
@@ -97,9 +95,11 @@ class Folds:
 
     def _paths(self, filters_of: Callable[[Spectrum], Array]) -> list[_Path]:
         """Each tested fold's path. Small decompositions are fastest side by side."""
-        backend, splits, paths = self._backend, self._splits(), []
-        while some := list(islice(splits, self._workers)):
-            spectra = backend.map(lambda split: Spectrum.of(backend, split[1], self._shape), some)
+        backend, shape, splits, paths = self._backend, self._shape, self._splits(), []
+        cores = 1 if shape.width > _WIDE else backend.workers(float(shape.width) ** 3)
+        workers = fold_workers(shape, cores, self._rows.problem.budget)
+        while some := list(islice(splits, workers)):
+            spectra = backend.map(lambda split: Spectrum.of(backend, split[1], shape), some)
             jobs = [(s, block, filters_of(s)) for s, (block, _) in zip(spectra, some, strict=True)]
             paths += backend.map(lambda job: _Path(*job), jobs)
         return paths
