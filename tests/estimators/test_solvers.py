@@ -206,7 +206,13 @@ def test_too_few_iterations_are_reported(solver):
     options = {"tol": 1e-9} if solver == "sketch" else {}
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         model = ELMRegressor(
-            solver=solver, alpha=0.1, max_iter=1, dtype="float32", **options, **layer
+            solver=solver,
+            alpha=0.1,
+            max_iter=1,
+            dtype="float32",
+            random_state=0,
+            **options,
+            **layer,
         ).fit(X, y)
     if solver == "sketch":
         assert (model.solver_, model.dtype_) == ("direct", "float64")
