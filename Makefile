@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 GPU_TEST_SECONDS ?= 190
 BIN := $(VENV)/bin
+# Installing compiles the CPU kernels.
+INSTALLED := pyproject.toml setup.py $(wildcard kernels/cpu/*.[ch])
 
 .PHONY: demo test test-long lint bench gpu clean
 
@@ -35,15 +37,15 @@ gpu:
 	exit $$status
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) build dist *.egg-info kernels/cpu/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-core: pyproject.toml | $(BIN)/python
+$(VENV)/has-core: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/python
+$(VENV)/has-%: $(INSTALLED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -46,6 +46,9 @@ def exported(commit):
         else:
             archive = _git("archive", resolve(commit))
             subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+        if (folder / "setup.py").exists():
+            build = [sys.executable, "setup.py", "build_ext", "--inplace"]
+            subprocess.run(build, cwd=folder, capture_output=True, check=True)
         (folder / "gpuelm" / "kernels").symlink_to("../kernels")
         yield folder
 

@@ -2,5 +2,5 @@
 
 from gpuelm.backend.cpu import CPU
 from gpuelm.backend.devices import Resources, choose_backend, is_foreign, locate, move, to_numpy
-from gpuelm.backend.nodes import Activation, NodeArrays, Rescaling
+from gpuelm.backend.nodes import Activation, FusedBlock, NodeArrays, Rescaling
 from gpuelm.backend.portable import Array, Backend

@@ -1,7 +1,7 @@
 """A group of hidden nodes as a backend sees it. ``gpuelm.hidden`` defines the kinds of node."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,3 +71,27 @@ class Rescaling:
     def columns(self, part: slice) -> "Rescaling":
         shift = None if self.shift is None else self.shift[part]
         return Rescaling(self.scale[part], shift, self.root)
+
+
+@dataclass(frozen=True, eq=False)
+class FusedBlock:
+    """The matrix ``[nodes(Z) - shift | stored]``, each row times its `root`, in float32.
+
+    It is never stored. The backend computes its rows as it needs them, from its ``fusable`` nodes.
+    """
+
+    Z: Array
+    nodes: Any
+    shift: Array | None
+    stored: Array
+    root: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.Z.shape[0], self.nodes.size + self.stored.shape[1]
+
+    def __getitem__(self, index: tuple[slice, slice]) -> "FusedBlock":
+        """A range of rows, as ``block[start:stop, :]``."""
+        rows = index[0]
+        root = None if self.root is None else self.root[rows]
+        return replace(self, Z=self.Z[rows], stored=self.stored[rows], root=root)

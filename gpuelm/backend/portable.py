@@ -28,6 +28,8 @@ HALF_RUN = 8192
 #: The lower triangle of a Gram matrix is covered by panels of this many of its rows.
 HALF_PANEL = 1024
 _HALF_PADDING = 64  # 128 bytes, the alignment at which tensor cores are fed fastest
+# A run of ``integer_syrk`` takes this many bits of a column, whose length is then below sqrt(2³¹).
+_INTEGER_RUN_BITS, _LONGEST_COLUMN = 8192, 46_300
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Rates:
     sketched_row: float  # drawing a row's bucket and sign
     sent_byte: float = 0.0  # copying a byte from the host to the device
     half: float = math.inf  # a float16 operation on tensor cores
+    int16: float = math.inf  # an operation of ``integer_syrk`` in 16 bits
+    int8: float = math.inf  # and in 8
 
 
 class Backend:
@@ -226,6 +230,13 @@ class Backend:
             result[start:stop, :] = H @ coef.T
         return result
 
+    def fusable(self, nodes: Any) -> Any:
+        """Loaded nodes as a ``FusedBlock`` holds them, or None if the backend takes none.
+
+        ``sweep``, ``sketch`` and ``integer_syrk`` then take such a block in place of a matrix.
+        """
+        return None
+
     # Dense linear algebra
 
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
@@ -234,6 +245,24 @@ class Backend:
         Both have one dtype. A may be a range of columns of a wider matrix.
         """
         out += A @ A.T if outer else A.T @ A
+
+    def integer_syrk(self, A: Array, out: Array, bits: int) -> Array:
+        """``syrk`` of a float32 matrix that is first rounded to integers of 8 or 16 `bits`.
+
+        Each run of rows has a unit for each column: the least that divides its largest entry, and
+        at which neither an integer nor a 32-bit sum of products overflows. Returns the sum of each
+        column's squared rounding errors, in float64. A column that is not finite gives NaN.
+        """
+        xp, run, errors = self.xp, _INTEGER_RUN_BITS // bits, self.zeros((A.shape[1],))
+        for start in range(0, A.shape[0], run):
+            rows = self.cast(A[start : min(start + run, A.shape[0]), :], "float64")
+            largest = self.nonzero_or_one(xp.max(xp.abs(rows), axis=0))
+            length = self.nonzero_or_one(xp.linalg.vector_norm(rows, axis=0))
+            steps = xp.clip(xp.floor(_LONGEST_COLUMN * largest / length), max=2.0 ** (bits - 1) - 1)
+            rounded = xp.round(rows * (steps / largest)) * (largest / steps)
+            errors += xp.sum((rows - rounded) ** 2, axis=0)
+            out += self.cast(rounded.T @ rounded, "float32")
+        return errors
 
     def symmetric(self, A: Array) -> Array:
         """Return the symmetric matrix that has A's lower triangle."""

@@ -98,12 +98,15 @@ def read_settings(estimator: Any, layer: LayerSpec, **particular: Any) -> Settin
     # A classifier's outputs are compared with each other, so they are judged as one.
     outputs = Outputs.SHARED if isinstance(estimator, RegressorMixin) else Outputs.POOLED
     outputs = Outputs.EACH if alpha == "each" else outputs
+    leaves_precision = dtype == "auto" and particular.get("solver", "auto") == "auto"
     return Settings(
         layer=layer,
         dtype=dtype,
         resources=estimator._resources(),
         intercept=read("fit_intercept", True, False),
-        options=Options(None if alpha in choices else alpha, outputs=outputs),
+        options=Options(
+            None if alpha in choices else alpha, outputs=outputs, allows_integers=leaves_precision
+        ),
         verbose=hasattr(estimator, "verbose") and read("verbose", "auto", True, False, 0, 1),
         tensor_cores=tensor_cores,
         **particular,

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache, cached_property
-from gpuelm.backend import Array, Backend, Rescaling
+from gpuelm.backend import Array, Backend, FusedBlock, Rescaling
 from gpuelm.backend.columns import ColumnMap
 from gpuelm.data import Survey
 from gpuelm.hidden.coder import Coder
@@ -268,6 +268,24 @@ class FeatureMap:
         if links is not None:
             centring = ColumnMap(center=None if shift is None else shift[n:])
             backend.map_columns(links, centring, out[:, n : n + links.shape[1]])
+
+    def can_fuse(self, X: Any) -> bool:
+        """Whether the backend can use these rows of H without their being stored."""
+        group = self._groups[0] if len(self._groups) == 1 else None
+        is_fusable = isinstance(group, ArrayMap) and bool(self.backend.fusable(group.loaded))
+        return is_fusable and not self._stays_sparse(X)
+
+    def fuse(self, X: Any, shift: Array | None, after: Array, root: Array | None) -> FusedBlock:
+        """``[H - shift | after]``, each row times its `root`."""
+        backend, n, group = self.backend, self._layer.n_nodes, cast(ArrayMap, self._groups[0])
+        Z, links = self.inputs(X)
+        if links is not None:
+            after = backend.xp.concat(
+                [links if shift is None else links - shift[n:], after], axis=1
+            )
+        rounded = None if shift is None else backend.cast(shift[:n], self.dtype)
+        stored = backend.cast(after, self.dtype)
+        return FusedBlock(group.inputs(Z), backend.fusable(group.loaded), rounded, stored, root)
 
     def fill_half(self, X: Array, out: Array, rescaling: Rescaling) -> None:
         """Write ``rescaling(H)`` to the first columns of `out`, in float16, for a dense X."""

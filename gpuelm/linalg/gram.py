@@ -1,9 +1,11 @@
 """The Gram matrix of a problem's blocks, and factors of it that are sound when it is singular."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,14 +58,56 @@ def gather_gram(problem: Problem) -> Array:
     return sum_blocks(problem, plan, problem.blocks, problem.backend.syrk, shape.width, flush_rows)
 
 
-def rounding_averaged(problem: Problem) -> float:
-    """The factor by which averaging reduces the relative error of ``gather_gram``'s matrix.
+def gather_integer_gram(problem: Problem, bits: int) -> Array:
+    """``gather_gram`` of float32 rows that are rounded to integers, and below it a further row:
+    each column's sum of squared rounding errors.
 
-    The float32 sums have independent errors, so the total of k of them gains sqrt(k).
+    In 16 bits, an entry's error is under 2·10⁻⁴ of its column's usual size. That acts like a ridge
+    of a fiftieth of float32's ``rounding_floor``, so the matrix serves as one from float32 does.
     """
-    shape = problem.shape
-    rows = _FLUSH_ROWS + problem.backend.block_bytes // shape.row_bytes
-    return max(1.0, shape.n_rows / rows) ** 0.5 if shape.dtype == "float32" else 1.0
+    backend, width = problem.backend, problem.shape.width
+    errors = [backend.zeros((width,))]
+
+    def update(block: Array, out: Array) -> None:
+        errors.append(backend.integer_syrk(block, out[:width, :width], bits))
+
+    if math.isinf(backend.rates.int8 if bits == 8 else backend.rates.int16):  # a worker's device
+        return backend.xp.concat([gather_gram(problem), errors[0][None, :]])
+    plan = problem.passes().gram()
+    gram = sum_blocks(problem, plan, problem.fused_blocks, update, width + 1, _FLUSH_ROWS)
+    gram[width, :width] = reduce(iadd, errors)
+    return gram[:, :width]
+
+
+class Rounding(NamedTuple):
+    """How the errors of a Gram matrix differ from those of one sum in its problem's dtype."""
+
+    #: The factor by which averaging reduces them.
+    averaging: float = 1.0
+    #: For each column, what rounding the rows had added to the diagonal. It was taken off again.
+    noise: np.ndarray | None = None
+
+    @classmethod
+    def averaged(cls, problem: Problem) -> "Rounding":
+        """``gather_gram``'s float32 sums have independent errors, so k of them gain sqrt(k)."""
+        shape = problem.shape
+        rows = _FLUSH_ROWS + problem.backend.block_bytes // shape.row_bytes
+        return cls(max(1.0, shape.n_rows / rows) ** 0.5 if shape.dtype == "float32" else 1.0)
+
+    def floor(self, usual: np.ndarray) -> np.ndarray:
+        """The ridge that outweighs the errors, from each unknown's ``rounding_floor``."""
+        return usual / self.averaging + (0.0 if self.noise is None else self.noise[: len(usual)])
+
+
+def gather_int8_gram(problem: Problem) -> tuple[Array, Rounding]:
+    """The Gram matrix of all the problem's parts from 8 bits: a proposal, which must be checked.
+
+    Rounding errors are nearly independent, so they mostly add a ridge, which is known.
+    """
+    backend, both = problem.backend, problem.total(partial(gather_integer_gram, bits=8))
+    gram, noise = both[:-1, :], both[-1, :]
+    gram -= backend.xp.eye(gram.shape[0], dtype=gram.dtype, device=backend.device) * noise
+    return gram, Rounding.averaged(problem)._replace(noise=backend.to_host(noise))
 
 
 def diagonal_of(backend: Backend, gram: Array) -> np.ndarray:

@@ -76,8 +76,13 @@ class BlockOperator(Operator):
         self._problem, self._n_kept, self._passes = problem, kept.n_rows, problem.passes(kept.spare)
         self._kept: Array | None = None
 
-    def scan(self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0) -> list[T]:
-        """Run `task` on each worker's blocks. A worker holds `held` bytes meanwhile."""
+    def scan(
+        self, task: Callable[[Blocks], T], n_vectors: int, held: int = 0, *, fused: bool = False
+    ) -> list[T]:
+        """Run `task` on each worker's blocks, which may be `fused` where they are not kept.
+
+        A worker holds `held` bytes meanwhile.
+        """
         shape, problem, n_kept = self.shape, self._problem, self._n_kept
         kept, n_others = self._kept, shape.n_rows - n_kept
         first_pass = kept is None
@@ -93,7 +98,8 @@ class BlockOperator(Operator):
             elif first < last:
                 yield first, kept[first:last, :]
             if start - first < stop - last:
-                yield from problem.blocks(n_kept + start - first, n_kept + stop - last, size)
+                blocks = problem.fused_blocks if fused else problem.blocks
+                yield from blocks(n_kept + start - first, n_kept + stop - last, size)
 
         results = self.backend.split(lambda i, j: task(blocks_of(i, j)), shape.n_rows, workers)
         self._kept = kept
@@ -109,7 +115,7 @@ class BlockOperator(Operator):
                 block, V, U[:, rows], scale, None if mask is None else mask[:, rows]
             )
 
-        parts = self.scan(lambda blocks: reduce(iadd, starmap(one, blocks)), V.shape[0])
+        parts = self.scan(lambda blocks: reduce(iadd, starmap(one, blocks)), V.shape[0], fused=True)
         self.progress.advance(1, "passes")
         return reduce(iadd, parts)
 
@@ -133,7 +139,8 @@ class BlockOperator(Operator):
             return hashing.add(backend, S, blocks, self.progress)
 
         self.progress.stage("Sketch", shape.n_rows, "rows")
-        return reduce(iadd, self.scan(task, n_vectors=1, held=hashing.size * shape.row_bytes))
+        held = hashing.size * shape.row_bytes
+        return reduce(iadd, self.scan(task, n_vectors=1, held=held, fused=True))
 
 
 class RereadOperator(BlockOperator):
@@ -166,8 +173,10 @@ def _normal_product(problem: Problem, C: Array) -> Array:
     def one(_: int, block: Array) -> Array:
         return backend.sweep(block, C, backend.zeros((K, block.shape[0]), dtype), zero, None)
 
-    parts = RereadOperator(problem).scan(lambda blocks: reduce(iadd, starmap(one, blocks)), K)
-    return reduce(iadd, parts)
+    def task(blocks: Blocks) -> Array:
+        return reduce(iadd, starmap(one, blocks))
+
+    return reduce(iadd, RereadOperator(problem).scan(task, K, fused=True))
 
 
 class WhitenedOperator(Operator):

@@ -42,6 +42,15 @@ class Problem(ABC):
     def validation_rows(self, size: int) -> "ValidationRows":
         """A sample of at most `size` of the rows, to measure errors on."""
 
+    @property
+    def is_fused(self) -> bool:
+        """Whether ``fused_blocks`` stores no rows."""
+        return False
+
+    def fused_blocks(self, start: int, stop: int, size: int) -> Blocks:
+        """The blocks, each as a ``FusedBlock`` if the backend takes that. It may then be taller."""
+        return self.blocks(start, stop, size)
+
     def half_blocks(self, start: int, stop: int, size: int, scale: Array) -> Blocks:
         """The blocks with each column times its `scale`, in one ``Backend.half_block``."""
         buffer = self.backend.half_block(min(size, stop - start), self.shape.width)

@@ -32,6 +32,11 @@ def keep(shape: Shape, budget: Budget) -> Kept:
     return Kept(n_rows, n_rows * shape.row_bytes, budget.less(n_rows * shape.row_bytes))
 
 
+def fused_rows(size: int, shape: Shape, making_bytes: int) -> int:
+    """The rows of a fused block, in about the memory of a stored one of `size` rows."""
+    return size * min(4, 1 + shape.row_bytes // making_bytes)
+
+
 @dataclass(frozen=True)
 class Passes:
     """Plans for each kind of pass. Computing a row needs `making_bytes` of scratch memory."""

@@ -23,7 +23,8 @@ _MOST_AT_ONCE = 3  # a walk seldom goes down further
 # Many outputs lengthen that search. Many classes make a weak signal, which is scanned for, and
 # outputs with curves of their own have minima all over the grid.
 _MANY_TARGETS, _MANY_POOLED_TRIED, _MANY_CURVES_TRIED = 64, 10, 24
-_CHECK_PASSES = 1.5  # over the rows, after a Gram matrix from float16
+_CHECK_PASSES = {"float16": 1.5, "int8": 3.0}  # over the rows, after a Gram matrix from these
+_ROUNDING_FLOPS = 50  # to round an entry to an integer, and pack it
 _LEVERAGE_FLOPS = 300  # for each entry of the validation rows, where leverages are estimated
 # With fewer rows, many have leverages near 1, which a sketch cannot resolve to choose alpha by.
 ROWS_PER_COLUMN = 4
@@ -54,10 +55,20 @@ def _arithmetic(shape: Shape, rates: Rates) -> float:
     return 1 if shape.dtype == "float32" else rates.float64
 
 
+def sums_in_int16(order: int, dtype: str, options: Options, rates: Rates) -> bool:
+    """Whether to sum a Gram matrix of this order from 16-bit integers, in place of float32."""
+    is_quicker = rates.int16 * order + 2 * _ROUNDING_FLOPS < order
+    return options.allows_integers and dtype == "float32" and is_quicker
+
+
 def _gram_entry(order: int, shape: Shape, options: Options, rates: Rates) -> float:
     """What an entry of a block adds to the arithmetic of a Gram matrix of this order."""
-    if options.gram_dtype:  # float16 works in rectangular panels, which overlap the diagonal
+    if options.gram_dtype == "float16":  # in rectangular panels, which overlap the diagonal
         return rates.half * (order + min(order, HALF_PANEL))
+    if options.gram_dtype == "int8":
+        return rates.int8 * order
+    if sums_in_int16(order, shape.dtype, options, rates) and not shape.is_wide:
+        return rates.int16 * order
     return _arithmetic(shape, rates) * order
 
 
@@ -123,7 +134,8 @@ def direct_cost(shape: Shape, options: Options, backend: Backend, entry: float) 
     cost += entries * shape.itemsize / 4 * (entry + rates.syrk_entry)
     factor = rates.cholesky * order**3
     if options.gram_dtype:
-        cost += _CHECK_PASSES * (entries * (entry + _product_entry(shape, rates)) + rates.step)
+        passes = _CHECK_PASSES[options.gram_dtype]
+        cost += passes * (entries * (entry + _product_entry(shape, rates)) + rates.step)
     if options.alpha is None:
         preconditioner = factor / rates.float64 if options.gram_dtype else 0
         return cost + min(_choice_costs(shape, backend)) + preconditioner
@@ -192,7 +204,8 @@ def choose_solver(
     return "sketch" if faster else "direct"
 
 
-def plan_half_gram(
+def plan_proposal(
+    gram_dtype: str,
     solver: str,
     shape: Shape,
     options: Options,
@@ -202,10 +215,13 @@ def plan_half_gram(
     *,
     insists: bool,
 ) -> str | None:
-    """The solver to try a float16 Gram matrix with, or None if that cannot serve or pay."""
+    """The solver to try `gram_dtype` with, or None if that cannot serve or pay."""
 
     def best(options: Options) -> tuple[str, float]:
         name = choose_solver(shape, options, backend, budget, entry) if solver == "auto" else solver
+        if name != "direct" and options.gram_dtype == "int8":  # too coarse a preconditioner
+            name, fits = "direct", budget.holds(direct_bytes(shape, options, backend))
+            return name, direct_cost(shape, options, backend, entry) if fits else math.inf
         if name == "direct":
             return name, direct_cost(shape, options, backend, entry)
         size = sketch_size(shape, options, backend, budget)
@@ -214,7 +230,7 @@ def plan_half_gram(
     # Without a ridge, nothing bounds the harm that rounding does to the weakest directions.
     if options.alpha == 0 or shape.is_wide:
         return None
-    name, cost = best(replace(options, gram_dtype="float16"))
+    name, cost = best(replace(options, gram_dtype=gram_dtype))
     # An attempt that fails is paid for twice, so a close call goes to full precision.
     return name if insists or cost < 0.9 * best(options)[1] else None
 

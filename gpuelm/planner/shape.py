@@ -73,8 +73,11 @@ class Options:
     outputs: Outputs = Outputs.POOLED
     #: A guess at the best alpha, where the caller has one.
     start_alpha: float | None = None
-    #: "float16" rounds the rows for the Gram matrix. None keeps the problem's dtype.
+    #: "float16" or "int8" rounds the rows for a Gram matrix that only proposes an answer. None
+    #: keeps the problem's dtype.
     gram_dtype: str | None = None
+    #: Whether Gram matrices may be summed in integers, where that is quicker.
+    allows_integers: bool = False
     #: Whether the direct solver corrects an answer that rounding has spoilt, by further passes.
     refines: bool = False
     #: Whether it may keep the rows between those passes.

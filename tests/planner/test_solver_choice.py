@@ -5,7 +5,7 @@ from gpuelm.backend.cpu import CPU
 from gpuelm.backend.cuda.card import rates_of
 from gpuelm.backend.cuda.decompositions import DecomposingBackend
 from gpuelm.planner.budget import Budget
-from gpuelm.planner.costs import choose_solver, mapping_flops, plan_half_gram, prefers_factors
+from gpuelm.planner.costs import choose_solver, mapping_flops, plan_proposal, prefers_factors
 from gpuelm.planner.memory import direct_bytes
 from gpuelm.planner.shape import Options, Outputs, Shape
 from tests.harness.standin.runtime import card
@@ -82,7 +82,7 @@ def test_rates_are_those_of_the_data_sheet(name, float32, half, bandwidth):
 def test_tensor_cores_are_used_where_they_pay(name, n_rows, n_columns, n_targets, alpha, expected):
     job = Shape(n_rows, n_columns, n_targets, True, "float32"), Options(alpha), on(name)
     budget, entry = Budget(64 * 10**9, 64 * 10**9), mapping_flops(job[2], 20, 1)
-    assert plan_half_gram("auto", *job, budget, entry, insists=False) in expected
+    assert plan_proposal("float16", "auto", *job, budget, entry, insists=False) in expected
 
 
 @pytest.mark.parametrize("name", CARDS)
@@ -119,6 +119,6 @@ def test_the_slower_card_turns_to_the_sketch_sooner():
     def choice(name):
         job = Shape(10**6, 16_000, 1, True, "float32"), Options(100.0), on(name)
         budget, entry = Budget(64 * 10**9, 64 * 10**9), mapping_flops(job[2], 20, 1)
-        return plan_half_gram("auto", *job, budget, entry, insists=False)
+        return plan_proposal("float16", "auto", *job, budget, entry, insists=False)
 
     assert (choice("T4"), choice("H100")) == ("sketch", "direct")

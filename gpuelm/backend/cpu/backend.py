@@ -8,8 +8,12 @@ import numpy as np
 import scipy.linalg
 
 from gpuelm._cache import cached_property
-from gpuelm.backend.cpu import dense, features, products, threads
+from gpuelm.backend.cpu import dense, features, products, threads, variants
+from gpuelm.backend.cpu.compiled import PanelNodes
+from gpuelm.backend.cpu.features import CpuNodes
 from gpuelm.backend.portable import Array, Backend, Rates
+
+_COMPILED_ENTRY = 45
 
 
 def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
@@ -22,7 +26,7 @@ class CpuBackend(Backend):
 
     split = staticmethod(threads.split)
     exclusive = staticmethod(threads.serial_blas)
-    load_nodes = staticmethod(features.load)
+    load_nodes = staticmethod(CpuNodes)
     activate = staticmethod(features.activate)
     predict = staticmethod(features.predict)
     features = staticmethod(features.features)
@@ -65,7 +69,19 @@ class CpuBackend(Backend):
     def rates(self) -> Rates:
         # Above four cores, memory bandwidth is assumed to grow only as sqrt(cores).
         byte = 9.0 if threads.has_wide_vectors() else Backend.rates.byte
-        return replace(Backend.rates, byte=byte * max(1.0, threads.usable_cores() / 4) ** 0.5)
+        rates = replace(Backend.rates, byte=byte * max(1.0, threads.usable_cores() / 4) ** 0.5)
+        if kernels := variants.current():
+            int16, int8 = variants.VARIANTS[kernels.variant]
+            return replace(rates, entry=_COMPILED_ENTRY, int16=int16, int8=int8)
+        return rates
+
+    def fusable(self, nodes: CpuNodes) -> PanelNodes | None:
+        return nodes.panels if nodes.are_fused else None
+
+    def integer_syrk(self, A: Array, out: Array, bits: int) -> Array:
+        if kernels := variants.current():
+            return kernels.integer_syrk(A, out, bits)
+        return super().integer_syrk(A, out, bits)
 
     def workers(self, flops: float = math.inf) -> int:
         return threads.workers_for(min(flops, 1e18))

@@ -19,7 +19,7 @@ def syrk(A: np.ndarray, out: np.ndarray, *, outer: bool = False, sign: float = 1
         raise ValueError(f"syrk needs an output of the shape {(n, n)}, not {out.shape}")
     flags = (b"T", b"N") if outer else (b"N", b"T")
     workers = min(threads.workers_for(A.size * n), 1 + n // 128)
-    edges = [round(n * np.sqrt(i / workers)) for i in range(workers + 1)]  # bands of equal area
+    edges = threads.triangle_edges(n, workers)
 
     def add_band(i: int, j: int) -> None:
         start, stop = edges[i], edges[j]

@@ -1,36 +1,58 @@
-"""Feature maps on the CPU: one product and a few in-place passes over a tile that stays in cache.
+"""Feature maps on the CPU. A node's argument is ``[z, ‖z‖², 1] @ matrix``, a single product.
 
-A node's pre-activation is ``[z, ‖z‖², 1] @ matrix``, so one product includes the bias or distance.
+The compiled kernels do all of it for float32 nodes on narrow inputs. Otherwise BLAS multiplies a
+tile of rows, and the activation follows while the tile is in cache: compiled, or by NumPy.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from gpuelm._cache import cached_property
+from gpuelm.backend.cpu import variants
+from gpuelm.backend.cpu.compiled import WIDEST_INPUT, Kernels, PanelNodes, can_write
 from gpuelm.backend.cpu.products import multiply
 from gpuelm.backend.cpu.threads import stop_if_abandoned
-from gpuelm.backend.nodes import Activation, Array, NodeArrays
+from gpuelm.backend.nodes import Array, FusedBlock, NodeArrays
 
 _TILE_BYTES = 3 << 19
 _LONG_ROW = 512
 
 
-@dataclass(frozen=True, eq=False)
-class AffineNodes:
-    """Nodes as one matrix, which includes the activation's input scale."""
+class CpuNodes:
+    """Nodes in each form that is asked for. `kernels` is None on the NumPy path."""
 
-    activation: Activation
-    matrix: np.ndarray
+    def __init__(self, nodes: NodeArrays, dtype: str) -> None:
+        self._nodes, self._dtype, self.activation = nodes, dtype, nodes.activation
+        self.kernels: Kernels | None = None
+        if dtype == "float32":
+            self.kernels = variants.for_activation(nodes.activation)
+        self.are_fused = self.kernels is not None and len(nodes.matrix) <= WIDEST_INPUT
+        #: What `matrix` multiplies the arguments by.
+        self.scale = 1.0 if self.kernels else nodes.activation.input_scale
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        matrix = self._nodes.affine(self._dtype)
+        matrix *= self.scale
+        return matrix
+
+    @cached_property
+    def panels(self) -> PanelNodes:
+        assert self.kernels is not None
+        return self.kernels.load_nodes(self._nodes)
+
+    def apply(self, tile: np.ndarray) -> None:
+        """Replace products with `matrix` by the nodes' outputs."""
+        if self.kernels and can_write(tile):
+            self.kernels.activate(self.activation, tile)
+        else:
+            if self.scale != self.activation.input_scale:
+                tile *= self.activation.input_scale
+            self.activation.in_place(tile, tile)
 
 
-def load(nodes: NodeArrays, dtype: str) -> AffineNodes:
-    matrix = nodes.affine(dtype)
-    matrix *= nodes.activation.input_scale
-    return AffineNodes(nodes.activation, matrix)
-
-
-def _preactivations(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, np.ndarray]]:
+def _preactivations(Z: np.ndarray, nodes: CpuNodes) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield each tile's rows and pre-activations. All tiles reuse one buffer."""
     (n_rows, n_features), (depth, n_nodes) = Z.shape, nodes.matrix.shape
     # BLAS repacks the matrix for every product, so wide inputs need taller tiles to amortise that.
@@ -48,7 +70,7 @@ def _preactivations(Z: np.ndarray, nodes: AffineNodes) -> Iterator[tuple[slice, 
         yield slice(start, start + len(z)), tile
 
 
-def activate(products: Array, nodes: AffineNodes, squares: Array | None = None) -> Array:
+def activate(products: Array, nodes: CpuNodes, squares: Array | None = None) -> Array:
     """``Backend.activate``, in place."""
     if nodes.activation.is_radial:
         assert squares is not None
@@ -56,15 +78,24 @@ def activate(products: Array, nodes: AffineNodes, squares: Array | None = None) 
         products += squares[:, None]
         products *= nodes.matrix[-2]
     else:
-        products *= nodes.activation.input_scale
+        products *= nodes.scale
     products += nodes.matrix[-1]
-    nodes.activation.in_place(products, products)
+    nodes.apply(products)
     return products
 
 
-def features(
-    Z: np.ndarray, nodes: AffineNodes, out: np.ndarray, shift: Array | None = None
-) -> None:
+def features(Z: np.ndarray, nodes: CpuNodes, out: np.ndarray, shift: Array | None = None) -> None:
+    if nodes.kernels is None:
+        _features_by_numpy(Z, nodes, out, shift)
+    elif nodes.are_fused and can_write(out):
+        nodes.kernels.fill(FusedBlock(Z, nodes.panels, shift, out[:, :0]), out)
+    else:
+        for rows, tile in _preactivations(Z, nodes):
+            nodes.kernels.activate(nodes.activation, tile, shift)
+            out[rows] = tile
+
+
+def _features_by_numpy(Z: Array, nodes: CpuNodes, out: Array, shift: Array | None) -> None:
     centred = nodes.activation.centred
     if shift is not None and centred:
         shift = 2 * shift - 1  # g - shift = ((2 g - 1) - (2 shift - 1)) / 2
@@ -87,20 +118,26 @@ def features(
                 np.subtract(work, shift, out=part)
 
 
-def predict(Z: np.ndarray, nodes: AffineNodes, coef: np.ndarray) -> np.ndarray:
+def predict(Z: np.ndarray, nodes: CpuNodes, coef: np.ndarray) -> np.ndarray:
+    if nodes.kernels and nodes.are_fused:
+        return nodes.kernels.predict(Z, nodes.panels, coef)
     if len(Z) == 1 and not nodes.activation.is_radial:  # setting up a tile would take longer
         row = Z.dot(nodes.matrix[:-1])
         row += nodes.matrix[-1]
-        nodes.activation.in_place(row, row)
+        nodes.apply(row)
         return row.dot(coef.T)
     result = np.empty((len(Z), len(coef)), Z.dtype)
+    centred = None if nodes.kernels else nodes.activation.centred
     for rows, tile in _preactivations(Z, nodes):
-        (nodes.activation.centred or nodes.activation.in_place)(tile, tile)
+        if centred:
+            centred(tile, tile)
+        else:
+            nodes.apply(tile)
         if len(coef) == 1:  # unlike @, dot releases the GIL for a short result
             tile.dot(coef.T, result[rows])
         else:
             multiply(tile, coef.T, result[rows])
-    if nodes.activation.centred:
+    if centred:
         result += coef.sum(axis=1, dtype=np.float64).astype(Z.dtype)
         result *= 0.5
     return result

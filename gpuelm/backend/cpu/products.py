@@ -4,7 +4,9 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from gpuelm.backend.cpu import threads
+from gpuelm.backend.cpu import threads, variants
+from gpuelm.backend.cpu.compiled import can_write
+from gpuelm.backend.nodes import Array
 
 try:
     from scipy.sparse._sparsetools import csc_matvecs
@@ -36,12 +38,15 @@ def multiply(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
-def sketch(S: np.ndarray, A: np.ndarray, buckets: np.ndarray, signs: np.ndarray) -> None:
-    """``Backend.sketch``, as a sparse matrix times A.
+def sketch(S: np.ndarray, A: Array, buckets: np.ndarray, signs: np.ndarray) -> None:
+    """``Backend.sketch``: compiled, or else as a sparse matrix times A.
 
     SciPy's loop for that adds in place and without the GIL, which none of its public functions do.
     It validates nothing, so any other layout, dtype or index falls back to NumPy's indexing.
     """
+    if (kernels := variants.current()) and can_write(S):
+        kernels.sketch(S, A, buckets, signs)
+        return
     n_rows, width = A.shape
     if (
         csc_matvecs is None
@@ -56,14 +61,18 @@ def sketch(S: np.ndarray, A: np.ndarray, buckets: np.ndarray, signs: np.ndarray)
 
 
 def sweep(
-    A: np.ndarray, V: np.ndarray, U: np.ndarray, scale: np.ndarray, mask: np.ndarray | None
+    A: Array, V: np.ndarray, U: np.ndarray, scale: np.ndarray, mask: np.ndarray | None
 ) -> np.ndarray:
     """``Backend.sweep``: both products on one tile of A after another."""
     result = np.zeros((len(V), A.shape[1] + 1))
     U *= -scale[:, None]
-    max_vectors = 3 if threads.has_wide_vectors() else 6
-    accumulate = _sweep_vectors if len(V) <= max_vectors else _sweep_matrix
-    accumulate(A, V, U, mask, total=result[:, :-1])
+    kernels, max_vectors = variants.current(), 3 if threads.has_wide_vectors() else 6
+    if kernels and can_write(U):
+        result[:, :-1] = kernels.sweep(A, V, U, mask)
+    elif len(V) <= max_vectors:
+        _sweep_vectors(A, V, U, mask, total=result[:, :-1])
+    else:
+        _sweep_matrix(A, V, U, mask, total=result[:, :-1])
     result[:, -1] = np.einsum("ij,ij->i", U, U, dtype=np.float64)
     return result
 

@@ -133,6 +133,11 @@ def stop_if_abandoned() -> None:
         raise _Abandoned
 
 
+def triangle_edges(order: int, count: int) -> list[int]:
+    """The rows at which a lower triangle is cut into `count` bands of equal area."""
+    return [round(order * (i / count) ** 0.5) for i in range(count + 1)]
+
+
 def split(task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
     """Run ``task(start, stop)`` on equal ranges of the rows. Return the results in order."""
     workers = max(1, min(workers, n_rows))

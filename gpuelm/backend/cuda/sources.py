@@ -1,7 +1,8 @@
 """The kernels' source text, and the instances of them that the launchers may ask for."""
 
 import re
-from pathlib import Path
+
+from gpuelm.backend.kernel_files import folder
 
 C_TYPES = {"float32": "float", "float64": "double"}
 #: How many columns of A a thread of ``sweep`` can hold.
@@ -33,15 +34,6 @@ _KERNELS = {
 }
 #: The file of every instance, by its C++ name, such as ``"features<float, RBF>"``.
 INSTANCES = {name + form: file for name, (file, forms) in _KERNELS.items() for form in forms}
-
-
-def folder() -> Path:
-    """Where the sources are: inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[2]
-    for candidate in (package / "kernels", package.parent / "kernels"):
-        if (candidate / "common.cuh").is_file():
-            return candidate
-    raise FileNotFoundError(f"The CUDA sources are missing from {package}. Reinstall gpuelm.")
 
 
 def source(file: str) -> str:

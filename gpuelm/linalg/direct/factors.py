@@ -8,6 +8,7 @@ import numpy as np
 from gpuelm.backend import Array
 from gpuelm.linalg.choices import usual_ridge
 from gpuelm.linalg.direct.ridge import RidgeFit, spare_memory
+from gpuelm.linalg.gram import Rounding
 from gpuelm.linalg.leverage import (
     correct_high,
     join_measures,
@@ -27,9 +28,9 @@ class _Attempts:
     """Adds to `trials`. The factors of a few falling ridges share one wait for the device."""
 
     def __init__(
-        self, gram: Array, shape: Shape, rows: ValidationRows, outputs: Outputs, averaging: float
+        self, gram: Array, shape: Shape, rows: ValidationRows, outputs: Outputs, rounding: Rounding
     ) -> None:
-        self._gram, self._shape, self._rows, self._averaging = gram, shape, rows, averaging
+        self._gram, self._shape, self._rows, self._rounding = gram, shape, rows, rounding
         backend, n, p = rows.problem.backend, shape.n_columns, shape.n_unknowns
         diagonal, self._moments = backend.fetch(
             backend.xp.linalg.diagonal(gram), gram[n + 1 :, : n + 1]
@@ -39,7 +40,7 @@ class _Attempts:
         variance = (squares - shape.intercept * self._moments[:, n] ** 2 / weight) / weight
         is_sample = len(rows) < shape.n_rows
         self.trials = Trials(rows, diagonal[:n], outputs, variance if is_sample else None)
-        self.least = float(np.median(rounding_floor(diagonal[:p], shape.dtype)[:n])) / averaging
+        self.least = float(np.median(rounding.floor(rounding_floor(diagonal[:p], shape.dtype))[:n]))
         if shape.dtype == "float64":  # closer to the floor, only an eigendecomposition is sound
             self.least *= 5
         self._lowest = np.inf
@@ -54,7 +55,7 @@ class _Attempts:
             self._lowest = min(self._lowest, ridge)
             with suppress(np.linalg.LinAlgError):
                 fit = RidgeFit(
-                    backend, self._gram, shape, ridge, self._averaging, diagonal=self.diagonal
+                    backend, self._gram, shape, ridge, self._rounding, diagonal=self.diagonal
                 )
                 leverages = leverages_of(backend, fit.factor, shape.n_unknowns, seed)
                 measures = queue_measures(rows, fit.queued_coef, spare_memory(rows), leverages)
@@ -84,10 +85,10 @@ class _Attempts:
 
 
 def choose_by_factors(
-    gram: Array, shape: Shape, rows: ValidationRows, options: Options, averaging: float
+    gram: Array, shape: Shape, rows: ValidationRows, options: Options, rounding: Rounding
 ) -> Solution:
     """Solve at the ridge of least leave-one-out error, with a Cholesky factor for each trial."""
-    attempt, n = _Attempts(gram, shape, rows, options.outputs, averaging), shape.n_columns
+    attempt, n = _Attempts(gram, shape, rows, options.outputs, rounding), shape.n_columns
     start = options.start_alpha or usual_ridge(attempt.diagonal[:n], attempt.diagonal[n])
     attempt.trials.search(attempt, attempt.least, start)
     return attempt.trials.choose(attempt)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuelm.backend import Array
 from gpuelm.linalg.direct.ridge import RidgeFit
-from gpuelm.linalg.gram import Factor
+from gpuelm.linalg.gram import Factor, Rounding
 from gpuelm.linalg.krylov.preconditioned import solve_preconditioned
 from gpuelm.linalg.leverage import correct_high, left_out, leverages_of, measure_rows
 from gpuelm.linalg.operators import operator_of
@@ -58,7 +58,7 @@ def refine(
     rows: ValidationRows,
     proposal: Solution,
     options: Options,
-    averaging: float,
+    rounding: Rounding,
 ) -> Solution:
     """The refined answer, which still `needs_precision` if the refinement was not enough.
 
@@ -71,7 +71,7 @@ def refine(
     first_alpha = float(proposal.ridges[0])
     goes_lower = options.alpha is None and proposal.needs_precision
     alpha = first_alpha / 10 if goes_lower else first_alpha
-    ridge = RidgeFit(backend, gram, shape, first_alpha, averaging)
+    ridge = RidgeFit(backend, gram, shape, first_alpha, rounding)
     factor = ridge.factor
     assert factor is not None
     share = alpha / float(np.median(factor.ridge[:n]))

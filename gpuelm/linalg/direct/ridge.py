@@ -8,7 +8,7 @@ from gpuelm._cache import cached_property
 from gpuelm.backend import Array, Backend
 from gpuelm.linalg.choices import at_best_ridges
 from gpuelm.linalg.direct.spectrum import Spectrum
-from gpuelm.linalg.gram import Factor, diagonal_of
+from gpuelm.linalg.gram import Factor, Rounding, diagonal_of
 from gpuelm.linalg.leverage import Measures, left_out, leverages_of, measure_rows
 from gpuelm.linalg.problem import Solution, ValidationRows, mean_square
 from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor
@@ -23,8 +23,8 @@ class RidgeFit:
 
     If alpha is below the rounding floor, float64 drops the eigenvectors whose eigenvalues are
     rounding noise, which at alpha = 0 gives the minimum-norm solution. float32 raises the ridge to
-    the floor, and doubles it until Cholesky succeeds. The floor is divided by `averaging`, from
-    ``rounding_averaged``.
+    the floor, and doubles it until Cholesky succeeds. The Gram matrix's `rounding` may move
+    that floor.
 
     A trial is given the Gram matrix's `diagonal`, makes one attempt and does not wait for it. A
     failure raises ``LinAlgError``, or leaves a `coef` that is not finite.
@@ -36,7 +36,7 @@ class RidgeFit:
         gram: Array,
         shape: Shape,
         alpha: float,
-        averaging: float = 1.0,
+        rounding: Rounding = Rounding(),  # noqa: B008  (immutable)
         *,
         diagonal: np.ndarray | None = None,
     ) -> None:
@@ -45,7 +45,7 @@ class RidgeFit:
         self.diagonal = diagonal_of(backend, gram) if diagonal is None else diagonal
         floor = rounding_floor(self.diagonal[:p], shape.dtype, self.diagonal[n])
         typical_floor = np.median(floor[:n])
-        self._floor = floor / averaging
+        self._floor = rounding.floor(floor)
         self.factor: Factor | None = None
         if shape.dtype == "float64" and alpha <= 4 * typical_floor and not is_trial:
             self._spectrum = Spectrum.of(backend, gram, shape)
@@ -90,8 +90,10 @@ def spare_memory(rows: ValidationRows) -> Budget:
     return rows.problem.budget.less(2 * square_bytes(rows.problem.shape))
 
 
-def solve_at_ridge(gram: Array, shape: Shape, rows: ValidationRows, alpha: float) -> Solution:
-    ridge = RidgeFit(rows.problem.backend, gram, shape, alpha)
+def solve_at_ridge(
+    gram: Array, shape: Shape, rows: ValidationRows, alpha: float, rounding: Rounding
+) -> Solution:
+    ridge = RidgeFit(rows.problem.backend, gram, shape, alpha, rounding)
     _, residuals, leverage = ridge.measure(rows)
     residuals = rows.unweighted(left_out(residuals, leverage, shape.dtype))
     needs_precision = ridge.needs_precision(mean_square(residuals, rows.represented))

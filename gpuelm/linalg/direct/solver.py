@@ -1,19 +1,27 @@
 """The direct solver: gather the Gram matrix, solve from it, and refine the answer if need be."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from gpuelm.backend import Array
 from gpuelm.linalg.direct.dual import solve_dual
 from gpuelm.linalg.direct.factors import choose_by_factors
 from gpuelm.linalg.direct.refinement import refine
 from gpuelm.linalg.direct.ridge import choose_by_spectrum, solve_at_ridge
-from gpuelm.linalg.gram import gather_gram, rounding_averaged
+from gpuelm.linalg.gram import Rounding, gather_gram, gather_int8_gram, gather_integer_gram
 from gpuelm.linalg.half import gather_half_gram
 from gpuelm.linalg.problem import Problem, Solution
-from gpuelm.planner.costs import prefers_factors
+from gpuelm.planner.costs import prefers_factors, sums_in_int16
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
+
+
+def _gram_of(problem: Problem, options: Options) -> Array:
+    if sums_in_int16(problem.shape.width, problem.shape.dtype, options, problem.backend.rates):
+        return problem.total(partial(gather_integer_gram, bits=16))[:-1, :]
+    return problem.total(gather_gram)
 
 
 def solve_direct(problem: Problem, options: Options) -> Solution:
@@ -27,27 +35,30 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
     validates_all = by_factors and len(rows) == shape.n_rows
     rows = rows.stored() if validates_all else rows
 
-    averaging, is_half = 1.0, False
+    rounding, gram_dtype = Rounding(), options.gram_dtype
     if problem.known_gram is not None:
-        gram = backend.upload(problem.known_gram)
-    elif options.gram_dtype:
+        gram, gram_dtype = backend.upload(problem.known_gram), None
+    elif gram_dtype == "int8":
+        gram, rounding = gather_int8_gram(rows.problem if validates_all else problem)
+    elif gram_dtype:
         gram, is_half = gather_half_gram(problem)
+        gram_dtype = gram_dtype if is_half else None
     elif validates_all:  # so A is made only once
-        gram = gather_gram(rows.problem)
+        gram = _gram_of(rows.problem, options)
     else:
-        gram, averaging = problem.total(gather_gram), rounding_averaged(problem)
+        gram, rounding = _gram_of(problem, options), Rounding.averaged(problem)
 
     problem.progress.stage("Solving")
     if alpha is not None:
-        solution = solve_at_ridge(gram, shape, rows, alpha)
+        solution = solve_at_ridge(gram, shape, rows, alpha, Rounding(noise=rounding.noise))
     elif by_factors:
         rows = rows if validates_all else rows.stored()
         try:
-            solution = choose_by_factors(gram, shape, rows, options, averaging)
+            solution = choose_by_factors(gram, shape, rows, options, rounding)
         except np.linalg.LinAlgError:  # the rounding errors of large, collinear columns can add up
             solution = choose_by_spectrum(gram, shape, rows, options.outputs)
     else:
         solution = choose_by_spectrum(gram, shape, rows, options.outputs)
     if options.gram_dtype or (options.refines and solution.needs_precision):
-        solution = refine(problem, gram, rows, solution, options, averaging)
-    return replace(solution, gram_dtype=options.gram_dtype if is_half else None)
+        solution = refine(problem, gram, rows, solution, options, rounding)
+    return replace(solution, gram_dtype=gram_dtype)

@@ -185,7 +185,7 @@ def sketch_lstsq(
         operator, options = system.operator, Options(system.alpha, tol=tol)
         backend, budget = operator.backend, Budget.of(None, operator.backend)
         size = sketch_size(operator.shape, options, backend, budget, is_stored=True)
-        last, _ = SketchedRidge(operator, size, seed).solve(
+        last, _ = SketchedRidge(operator, size, Options(seed=seed)).solve(
             system.alpha, tol=tol, max_steps=max_iter
         )
         coef = last.coef if last.converged else operator.solve_directly(system.alpha)

@@ -17,7 +17,7 @@ from gpuelm.linalg.problem import Problem, Solution
 from gpuelm.linalg.rounding import lost_in_rounding, rank_tolerance, rounding_floor
 from gpuelm.linalg.trials import Trials
 from gpuelm.planner.blocks import keep
-from gpuelm.planner.costs import TOLERANCES, sketch_size
+from gpuelm.planner.costs import TOLERANCES, sketch_size, sums_in_int16
 from gpuelm.planner.memory import sketch_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
@@ -41,18 +41,21 @@ class _InverseRoot:
 
 
 class SketchedRidge:
-    """Solves for any ridge, with the Gram matrix of one sketch, made from float16 if `is_half`."""
+    """Solves for any ridge, with the Gram matrix of one sketch, summed as `options` allow."""
 
-    def __init__(self, operator: Operator, size: int, seed: int, is_half: bool = False) -> None:
+    def __init__(self, operator: Operator, size: int, options: Options) -> None:
         backend, shape = operator.backend, operator.shape
-        self.operator, self._is_half = operator, is_half
+        self.operator, self._is_half = operator, options.gram_dtype == "float16"
         self.size = min(size, shape.n_rows)
-        sketch = operator.sketch(Hashing(self.size, seed))
-        if is_half:  # rounded in pieces that fit where the factor will be
+        sketch = operator.sketch(Hashing(self.size, options.seed))
+        if self._is_half:  # rounded in pieces that fit where the factor will be
             self._gram = half_gram(backend, sketch, max(64, shape.width // 4))
         else:
             self._gram = backend.zeros((shape.width, shape.width), shape.dtype)
-            backend.syrk(sketch, self._gram)
+            if sums_in_int16(shape.width, shape.dtype, options, backend.rates):
+                backend.integer_syrk(sketch, self._gram, 16)
+            else:
+                backend.syrk(sketch, self._gram)
         self._sketch = sketch if shape.dtype == "float64" else None
         self.diagonal = diagonal_of(backend, self._gram)
         # The factor's own rounding adds to the Gram matrix's.
@@ -109,7 +112,7 @@ class _Search:
         size = sketch_size(shape, options, problem.backend, problem.budget)
         self._kept = keep(shape, problem.budget.less(sketch_bytes(shape, options, size)))
         operator = operator_of(problem, self._kept)
-        self.ridge = SketchedRidge(operator, size, options.seed, is_half=bool(options.gram_dtype))
+        self.ridge = SketchedRidge(operator, size, options)
         self.diagonal = self.ridge.diagonal[: shape.n_columns]
         self.trials = Trials(self.rows, self.diagonal, options.outputs)
         self.iterates: dict[float, Iterate] = {}

@@ -18,6 +18,7 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
 from gpuelm.linalg.norm import Norm, factor_of
 from gpuelm.linalg.problem import Blocks, Problem, ValidationRows
+from gpuelm.planner.blocks import fused_rows
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import input_bytes, output_bytes
 from gpuelm.planner.rows import validation_rows
@@ -151,6 +152,23 @@ class Design(Problem):
                 if root is not None:
                     block *= root[:, None]
                 del X, Y
+            yield batch.start, block
+
+    @property
+    def is_fused(self) -> bool:
+        return not self.centering.norm and self._map.can_fuse(self.sample.X)
+
+    def fused_blocks(self, start: int, stop: int, size: int) -> Blocks:
+        rows, xp = self.source, self.backend.xp
+        assert isinstance(rows, Rows)
+        if not (self.is_fused and self._map.can_fuse(rows.X)):
+            yield from self.blocks(start, stop, size)
+            return
+        for batch in rows.batches(start, stop, fused_rows(size, self.shape, self.making_bytes)):
+            with np.errstate(over="ignore", invalid="ignore"):
+                X, Y, root = self._parts(batch)
+                Y = xp.concat([xp.ones_like(Y[:, :1]), Y], axis=1)
+                block = self._map.fuse(X, self._shift, Y, root)
             yield batch.start, block
 
     def half_blocks(self, start: int, stop: int, size: int, scale: Array) -> Blocks:

@@ -1,7 +1,8 @@
 """The precision ladder: solve in the cheapest precision whose answer passes its check.
 
-The rungs are a float16 Gram matrix on tensor cores, float32, and float64. On the first two, the
-solver refines its answer by passes over the rows. Only if that is not enough does the fit move up.
+The first rung is a Gram matrix from float16 on tensor cores, or from 8-bit integers on a CPU. The
+others are float32 and float64. On the first two, the solver refines its answer by passes over the
+rows. Only if that is not enough does the fit move up.
 Nothing above this module knows which rung was used.
 """
 
@@ -74,7 +75,7 @@ def solve(design: Design, settings: Settings, folds: Sequence[Fold] = ()) -> Rea
 
     Errors are leave-one-out, except that a loss is cross-validated if `folds` are given.
     """
-    readout = _solve_from_float16(design, settings)
+    readout = _solve_from_proposal(design, settings)
     if readout:
         return readout
     if settings.dtype != "auto" or design.shape.dtype == "float64":
@@ -100,25 +101,34 @@ def solve(design: Design, settings: Settings, folds: Sequence[Fold] = ()) -> Rea
     return _accept(design, settings, solver, solution)
 
 
-def _solve_from_float16(design: Design, settings: Settings) -> Readout | None:
-    """The readout, if tensor cores are wanted and their answer passes its check in float32."""
-    backend, source, insists = design.backend, design.source, settings.tensor_cores is True
-    is_wanted = insists or (settings.tensor_cores == "auto" and design.shape.dtype == "float32")
+def _proposing_dtype(design: Design, settings: Settings) -> str | None:
+    """What the first rung may make its Gram matrix from, on this device and for these settings."""
+    rates, is_float32 = design.backend.rates, design.shape.dtype == "float32"
+    if math.isfinite(rates.half):
+        is_wanted = settings.tensor_cores is True or (settings.tensor_cores and is_float32)
+        return "float16" if is_wanted else None
+    is_wanted = settings.options.allows_integers and is_float32
+    return "int8" if is_wanted and math.isfinite(rates.int8) else None
+
+
+def _solve_from_proposal(design: Design, settings: Settings) -> Readout | None:
+    """The readout, if the first rung should pay and its answer passes its check in float32."""
+    backend, source, gram_dtype = design.backend, design.source, _proposing_dtype(design, settings)
     can_check = settings.solver in ("auto", "direct", "sketch") and not settings.loss
     has_one_ridge = settings.options.outputs is not Outputs.EACH
-    if not (is_wanted and can_check and has_one_ridge) or math.isinf(backend.rates.half):
+    if not (gram_dtype and can_check and has_one_ridge):
         return None
     shape = replace(design.shape, dtype="float32")
     entry = costs.mapping_flops(backend, design.layer.depth, 1)
     if source.home is not backend:  # each pass sends the rows again
         entry += backend.rates.sent_byte * source.row_bytes / shape.width
-    solver = costs.plan_half_gram(
-        settings.solver, shape, settings.options, backend, design.budget, entry, insists=insists
-    )
-    if solver is None or not backend.has_tensor_cores():
+    insists = gram_dtype == "float16" and settings.tensor_cores is True
+    job = shape, settings.options, backend, design.budget, entry
+    solver = costs.plan_proposal(gram_dtype, settings.solver, *job, insists=insists)
+    if solver is None or (gram_dtype == "float16" and not backend.has_tensor_cores()):
         return None
     design = design.in_dtype("float32")
-    settings = replace(settings.with_options(gram_dtype="float16"), solver=solver)
+    settings = replace(settings.with_options(gram_dtype=gram_dtype), solver=solver)
     with suppress(PrecisionError, np.linalg.LinAlgError):
         solution = _attempt(design, settings, folds=())[1]
         if solution.converged and not solution.needs_precision:
