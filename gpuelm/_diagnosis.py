@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 
 import gpuelm
 from gpuelm.backend import cuda
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.cpu import CPU, variants
 from gpuelm.backend.errors import CudaUnavailableError, DeviceFallbackWarning, cuda_is_required
 from gpuelm.backend.memory import format_bytes
 
@@ -108,6 +108,8 @@ def run_check() -> int:
     blas = ", ".join(sorted(libraries)) or "unknown"
     free = format_bytes(CPU.available_memory())
     print(f"cpu: {platform.machine()}, {CPU.workers()} thread(s), {free} free, BLAS {blas}")
+    kernels = variants.current()
+    print(f"  compiled kernels: {kernels.variant if kernels else 'none, so NumPy does their work'}")
     passed = _test_device("cpu", has_tensor_cores=False)
     try:
         for index in range(cuda.device_count()):

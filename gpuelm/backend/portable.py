@@ -61,7 +61,7 @@ class Backend:
     #: The steps that an iterative solver takes between synchronisations with the host.
     sync_interval = 1
     #: Fitted to bench/test_auto_solver.py on two cores with AVX2.
-    rates = Rates(5, 2, 80, 200, cholesky=0.9, eigh=16, eigh_column=0, step=2e8, sketched_row=1.5e4)
+    rates = Rates(5, 2, 80, 200, cholesky=0.9, eigh=16, eigh_column=0, step=1e8, sketched_row=1.5e4)
     #: The share of its free memory that ``memory_limit="auto"`` takes.
     memory_share = 0.5
     #: The most that ``memory_limit="auto"`` spends on keeping H.
@@ -132,10 +132,19 @@ class Backend:
     def map(
         self, function: Callable[[Any], T], items: Sequence[Any], flops: float = math.inf
     ) -> list[T]:
-        """Apply `function` to the items, in parallel if `flops` in all are worth it."""
-        workers = self.workers(flops)
-        parts = self.split(lambda i, j: list(map(function, items[i:j])), len(items), workers)
-        return [result for part in parts for result in part]
+        """Apply `function` to the items, in parallel if `flops` in all are worth it.
+
+        A worker that is free takes the next item, so the longest should come first.
+        """
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))
+
+        def work(start: int, stop: int) -> None:
+            for i in waiting:
+                results[i] = function(items[i])
+
+        self.split(work, len(items), self.workers(flops))
+        return results
 
     # Indexing and small statistics
 
@@ -238,6 +247,10 @@ class Backend:
         return None
 
     # Dense linear algebra
+
+    def matmul(self, A: Array, B: Array) -> Array:
+        """``A @ B``, for a tall A. Unlike the operator, it uses all cores inside ``exclusive``."""
+        return A @ B
 
     def syrk(self, A: Array, out: Array, *, outer: bool = False) -> None:
         """``out += A.T @ A``, or ``A @ A.T`` if `outer`, in the lower triangle.

@@ -89,6 +89,8 @@ def _refuse_lazy(values: Any, name: str) -> None:
 
 def as_array(X: Any) -> Any:
     """A list or a masked array as a plain array, an Arrow batch as a table, else ``unwrapped``."""
+    if type(X) is np.ndarray:
+        return X
     _refuse_lazy(X, "X")
     if (pyarrow := dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
         return pyarrow.table(X)

@@ -44,7 +44,8 @@ class GroupMap(ABC):
 
     def outputs(self, Z: Array) -> Array:
         H = self.backend.empty((Z.shape[0], self.size), self.dtype)
-        self.fill(Z, H)
+        workers = self.backend.workers(Z.shape[0] * self.size * self.backend.rates.entry)
+        self.backend.split(lambda i, j: self.fill(Z[i:j, :], H[i:j, :]), Z.shape[0], workers)
         return H
 
     def fill_half(self, Z: Array, out: Array, rescaling: Rescaling) -> None:

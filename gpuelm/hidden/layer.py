@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuelm._cache import Cache, cached_property
-from gpuelm.backend import Array, Backend, FusedBlock, Rescaling
+from gpuelm.backend import CPU, Array, Backend, FusedBlock, Rescaling
 from gpuelm.backend.columns import ColumnMap
 from gpuelm.data import Survey
 from gpuelm.hidden.coder import Coder
@@ -211,7 +211,9 @@ class FeatureMap:
             further.append(reduce(add, (table.apply(X, xp) for table in self._effects)))
         if layer.beyond:
             scaled = self._to_held(coded[:, : layer.n_held])
-            further.append(self._fading(scaled - self._holding(scaled)))
+            excess = scaled - self._holding(scaled)
+            is_within = self.backend is CPU and not np.count_nonzero(excess)  # as most rows are
+            further.append(excess if is_within else self._fading(excess))
         if len(further) > 1:
             further = [xp.concat(further, axis=1)]
         return self._chain(coded), further[0] if further else None

@@ -129,7 +129,8 @@ class NodeSampler:
             gains = np.where(is_narrow, self.narrow_gain * gains, gains)
         directions *= self.examples.varying
         Z = self.examples.Z[:_SPREAD_ROWS].astype(np.float64)
-        measured = ((Z - Z.mean(axis=0)) @ directions.T).var(axis=0)
+        along = directions @ (Z - Z.mean(axis=0)).T
+        measured = np.vecdot(along, along) / len(Z)
         # Along rarely used or collinear inputs these few rows may happen not to vary.
         variance = np.maximum(measured, 0.1 * (directions**2 @ self.examples.variance))
         directions *= (gains / np.sqrt(nonzero_or_one(variance)))[:, None]

@@ -20,7 +20,7 @@ Leverages = Callable[[Array], Array]
 Measures = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 # An estimate comes from this many random directions, which leaves each about 18% off.
-_DIRECTIONS = 64
+_DIRECTIONS = 32
 #: An estimated leverage cannot tell this from 1.
 LARGEST_ESTIMATE = 0.9
 # Above this, an error in a leverage matters to ``1 - leverage``.

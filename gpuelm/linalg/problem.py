@@ -26,6 +26,8 @@ class Problem(ABC):
     budget: Budget
     progress: Progress = SILENT
     making_bytes: int = 0
+    #: The time to make an entry, in the units of ``Rates``.
+    entry_flops: float = 0.0
     #: Whether A is the rows' own kernel matrix, and the penalty ``xᵀ A x``.
     is_kernel: bool = False
     #: The Gram matrix of all the rows, on the host, if only a sample of them is left.

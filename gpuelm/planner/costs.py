@@ -33,6 +33,8 @@ _MOST_LINKS = 5000
 #: Below this many operations a fit takes a few hundredths of a second in float64. Choosing alpha
 #: takes several times the work of one solve.
 WORTH_FLOAT32, WORTH_FLOAT32_TO_CHOOSE = 5e9, 1e9
+# Each gigabyte of rows that are kept, and could be fused, must save a tenth of the time.
+_SAVING_PER_BYTE = 0.1 / 10**9
 _WORTH_A_DEVICE = 5e9
 
 
@@ -178,13 +180,25 @@ def sketch_cost(
 
 
 def sketch_size(
-    shape: Shape, options: Options, backend: Backend, budget: Budget, *, is_stored: bool = False
+    shape: Shape, options: Options, backend: Backend, budget: Budget, entry: float
 ) -> int:
     """The cheapest number of sketch rows. A larger sketch costs more, and saves passes."""
-    entry = 0 if is_stored else 1.5 * backend.rates.entry
     sizes = [n * shape.width for n in SKETCH_SIZES]
     sizes = [n for n in sizes if budget.holds(2 * sketch_bytes(shape, options, n))] or sizes[:1]
     return min(sizes, key=lambda size: sketch_cost(shape, options, backend, budget, entry, size))
+
+
+def cache_budget(
+    shape: Shape, options: Options, backend: Backend, budget: Budget, entry: float
+) -> Budget:
+    """The sketch solver's budget, without its cache unless keeping the rows saves enough time."""
+    without = budget.keeping(0)
+    kept, remade = (
+        min(sketch_cost(shape, options, backend, b, entry, n * shape.width) for n in SKETCH_SIZES)
+        for b in (budget, without)
+    )
+    least_saving = _SAVING_PER_BYTE * keep(shape, budget).size
+    return budget if kept < (1 - least_saving) * remade else without
 
 
 def choose_solver(
@@ -197,7 +211,7 @@ def choose_solver(
         return "sketch"
     if options.alpha is None and shape.n_rows < ROWS_PER_COLUMN * shape.width:
         return "direct"
-    size = sketch_size(shape, options, backend, budget)
+    size = sketch_size(shape, options, backend, budget, entry)
     sketch = sketch_cost(shape, options, backend, budget, entry, size)
     # The direct solver is exact, so it keeps the close calls.
     faster = size < shape.n_rows and sketch < 0.85 * direct_cost(shape, options, backend, entry)
@@ -224,7 +238,7 @@ def plan_proposal(
             return name, direct_cost(shape, options, backend, entry) if fits else math.inf
         if name == "direct":
             return name, direct_cost(shape, options, backend, entry)
-        size = sketch_size(shape, options, backend, budget)
+        size = sketch_size(shape, options, backend, budget, entry)
         return name, sketch_cost(shape, options, backend, budget, entry, size)
 
     # Without a ridge, nothing bounds the harm that rounding does to the weakest directions.

@@ -19,5 +19,5 @@ def cpu_fit_cost(
     if is_small or solver in ("direct", "svd") or not shape.local:
         return direct
     budget = Budget.of(memory_limit, CPU)
-    size = costs.sketch_size(shape, options, CPU, budget)
+    size = costs.sketch_size(shape, options, CPU, budget, entry)
     return min(direct, costs.sketch_cost(shape, options, CPU, budget, entry, size))

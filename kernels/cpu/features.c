@@ -96,20 +96,21 @@ void features(const struct block *block, float *out, int64_t stride) {
              out + i * stride, stride);
 }
 
-void activate(int64_t g, float *x, int64_t n_rows, int64_t width, int64_t stride,
-              const float *shift) {
+void activate(int64_t g, const float *x, int64_t n_rows, int64_t width, int64_t x_stride,
+              const float *shift, float *out, int64_t stride) {
     enum { COUNT = 4 };
-    for (int64_t i = 0; i < n_rows; i++) {
-        float *row = x + i * stride;
-        for (int64_t j = 0; j < width; j += COUNT * LANES) {
+    for (int64_t i = 0; i < n_rows; i++, x += x_stride, out += stride) {
+        for (int64_t first = 0; first < width; first += COUNT * LANES) {
             floats tile[COUNT] = {0};
-            const int64_t left = width - j;
-            UNROLLED(v, COUNT) if (v * LANES < left) tile[v] = load(row + j + v * LANES, left - v * LANES);
+            UNROLLED(v, COUNT) {
+                const int64_t j = first + v * LANES;
+                if (j < width) tile[v] = load(x + j, width - j);
+            }
             apply(g, tile, COUNT);
             UNROLLED(v, COUNT) {
-                if (v * LANES >= left) break;
-                if (shift) tile[v] -= load(shift + j + v * LANES, left - v * LANES);
-                store(row + j + v * LANES, tile[v], left - v * LANES);
+                const int64_t j = first + v * LANES;
+                if (j >= width) break;
+                store(out + j, shift ? tile[v] - load(shift + j, width - j) : tile[v], width - j);
             }
         }
     }

@@ -34,9 +34,12 @@ EXPORT int64_t supports(const char *variant);
 // out <- block
 EXPORT void features(const struct block *block, float *out, int64_t stride);
 
-// x <- g(x) - shift, for x of shape (n_rows, width) with this stride. `shift` may be null.
-EXPORT void activate(int64_t g, float *x, int64_t n_rows, int64_t width, int64_t stride,
-                     const float *shift);
+// out <- g(x) - shift, for matrices of shape (n_rows, width), which may be one and the same.
+// `shift` may be null. In float64, g is SIGMOID, TANH or RBF.
+EXPORT void activate(int64_t g, const float *x, int64_t n_rows, int64_t width, int64_t x_stride,
+                     const float *shift, float *out, int64_t stride);
+EXPORT void activate_doubles(int64_t g, const double *x, int64_t n_rows, int64_t width,
+                             int64_t x_stride, const double *shift, double *out, int64_t stride);
 
 // out <- nodes(z) coefᵀ, for contiguous z (n_rows, n_inputs), coef (n_outputs, size) and
 // out (n_rows, n_outputs).

@@ -14,6 +14,7 @@ from gpuelm.backend.cpu.features import CpuNodes
 from gpuelm.backend.portable import Array, Backend, Rates
 
 _COMPILED_ENTRY = 45
+_LARGEST_SYEVD = 30_000  # the size of its workspace must fit 32 bits
 
 
 def _threads_for(A: np.ndarray) -> AbstractContextManager[None]:
@@ -30,6 +31,8 @@ class CpuBackend(Backend):
     activate = staticmethod(features.activate)
     predict = staticmethod(features.predict)
     features = staticmethod(features.features)
+    invert = staticmethod(dense.invert)
+    matmul = staticmethod(dense.matmul)
     syrk = staticmethod(dense.syrk)
     sketch = staticmethod(products.sketch)
     sweep = staticmethod(products.sweep)
@@ -91,9 +94,7 @@ class CpuBackend(Backend):
     ) -> Array | None:
         work = A
         if not (overwrite and A.dtype == dtype and A.flags.carray):
-            work = np.zeros(A.shape, dtype)
-            for stop in range(256, len(A) + 256, 256):  # only the lower triangle
-                work[stop - 256 : stop, :stop] = A[stop - 256 : stop, :stop]
+            work = dense.lower_triangle(A, dtype)
         np.fill_diagonal(work, A.diagonal() + diagonal)
         return work if dense.cholesky(work) else None
 
@@ -104,6 +105,8 @@ class CpuBackend(Backend):
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
         with _threads_for(A):
+            if A.dtype == np.float32 and 0 < len(A) <= _LARGEST_SYEVD:
+                return dense.eigh_in_float32(A)
             values, vectors = np.linalg.eigh(A, UPLO="L")
         return values, vectors
 

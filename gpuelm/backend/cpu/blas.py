@@ -8,16 +8,22 @@ triangle as the upper.
 
 import ctypes
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
 
+class Address(NamedTuple):
+    """A contiguous array that a routine takes without a stride."""
+
+    array: np.ndarray
+
+
 @cache
 def _routine(name: str) -> tuple[Any, Any]:
     """The exported routine, and its integer type, which depends on how SciPy was built."""
-    module = cython_lapack if name.endswith("potrf") else cython_blas
+    module = cython_lapack if name.endswith(("potrf", "potri", "syevd")) else cython_blas
     capsule = module.__pyx_capi__[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -62,6 +68,8 @@ def call(name: str, out: np.ndarray, *arguments: Any) -> Any:
             if not distance or value.dtype != out.dtype or max(value.shape) >= 2**31:
                 raise ValueError("BLAS needs matrices of one dtype, with contiguous rows")
             values += [value.ctypes.data, integer(distance if value.ndim == 2 else 1)]
+        elif isinstance(value, Address):
+            values.append(value.array.ctypes.data)
         elif isinstance(value, float):
             values.append(ctypes.c_float(value) if single else ctypes.c_double(value))
         else:

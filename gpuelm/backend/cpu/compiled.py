@@ -1,14 +1,15 @@
-"""The backend's float32 operations on a library of compiled kernels.
+"""The backend's operations on a library of compiled kernels.
 
 C checks nothing, so every array is checked here, or copied to the layout that a kernel takes.
 """
 
 from collections.abc import Iterator
-from ctypes import CDLL
+from ctypes import CDLL, addressof, c_char
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuelm.backend.cpu import library, threads
 from gpuelm.backend.cpu.blas import addressable
@@ -47,31 +48,35 @@ def _aligned(shape: tuple[int, ...], dtype: str = "float32") -> np.ndarray:
     return room[start : start + size].reshape(shape)
 
 
-def _dense(array: np.ndarray, shape: tuple[int, ...], dtype: str = "float32") -> np.ndarray:
-    """The array, contiguous and aligned."""
+def _dense(array: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """The array, or a copy that is contiguous and aligned."""
     if array.shape != shape:
         raise ValueError(f"a kernel needs an array of the shape {shape}, not {array.shape}")
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+    if array.dtype == dtype and array.flags.carray:
         return array
     return np.array(array, dtype, order="C")
 
 
 def _address(array: np.ndarray | None) -> int | None:
-    return None if array is None else array.ctypes.data
+    if array is None:
+        return None
+    if array.flags.carray and array.size:  # a third of the time, which one row's prediction notices
+        return addressof(c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 def _stride(matrix: np.ndarray) -> int:
-    return matrix.strides[0] // 4
+    return matrix.strides[0] // matrix.itemsize
 
 
-def can_write(matrix: np.ndarray) -> bool:
+def can_write(matrix: np.ndarray, dtype: str = "float32") -> bool:
     """Whether a kernel can take this matrix as its output."""
-    return matrix.dtype == "float32" and matrix.flags.writeable and addressable(matrix) is matrix
+    return matrix.dtype == dtype and matrix.flags.writeable and addressable(matrix) is matrix
 
 
-def _require_output(matrix: np.ndarray, shape: tuple[int, int]) -> None:
-    if matrix.shape != shape or not can_write(matrix):
-        raise ValueError(f"a kernel needs a float32 output of the shape {shape}, in whole rows")
+def _require_output(matrix: np.ndarray, shape: tuple[int, ...], dtype: str = "float32") -> None:
+    if matrix.shape != shape or not can_write(matrix, dtype):
+        raise ValueError(f"a kernel needs a {dtype} output of the shape {shape}, in whole rows")
 
 
 def _pieces(count: int, flops_each: float, multiple: int = library.STRIP) -> Iterator[slice]:
@@ -135,25 +140,30 @@ class Kernels:
         for rows in _pieces(A.n_rows, A.row_flops):
             self._call.features(A[rows], _address(out[rows]), _stride(out))
 
-    def activate(self, g: Activation, x: np.ndarray, shift: np.ndarray | None = None) -> None:
-        """``x <- g(x) - shift``"""
-        _require_output(x, x.shape)
-        shift = None if shift is None else _dense(shift, x.shape[1:])
+    def activate(
+        self, g: Activation, x: np.ndarray, out: np.ndarray, shift: np.ndarray | None = None
+    ) -> None:
+        """``out <- g(x) - shift``, where `out` may be x. Only some g come in float64."""
+        is_long = x.dtype == np.float64 and g.name in library.FLOAT64_ACTIVATIONS
+        dtype = "float64" if is_long else "float32"
+        _require_output(out, x.shape, dtype)
+        x = addressable(np.asarray(x, dtype))
+        shift = None if shift is None else _dense(shift, x.shape[1:], dtype)
+        function = self._call.activate_doubles if is_long else self._call.activate
         number, width = library.ACTIVATIONS.index(g.name), x.shape[1]
-        for rows in _pieces(len(x), width * _ENTRY_FLOPS):
-            part = x[rows]
-            self._call.activate(number, _address(part), *part.shape, _stride(x), _address(shift))
+        for rows in _pieces(len(x), 3 * width * _ENTRY_FLOPS):
+            source = _address(x[rows]), *x[rows].shape, _stride(x)
+            function(number, *source, _address(shift), _address(out[rows]), _stride(out))
 
     def predict(self, Z: np.ndarray, nodes: PanelNodes, coef: np.ndarray) -> np.ndarray:
-        declared, n_outputs = nodes.declared, len(coef)
-        Z, coef = _dense(Z, (len(Z), declared.n_inputs)), _dense(coef, (n_outputs, declared.size))
-        out = np.empty((len(Z), n_outputs), np.float32)
-        row_flops = declared.size * (_ENTRY_FLOPS + 2 * (declared.n_inputs + n_outputs))
-        for rows in _pieces(len(Z), row_flops):
-            z = Z[rows]
-            self._call.predict(
-                declared, _address(z), len(z), _address(coef), n_outputs, _address(out[rows])
-            )
+        (n_rows, n_inputs), (n_outputs, size), declared = Z.shape, coef.shape, nodes.declared
+        row_flops = size * (_ENTRY_FLOPS + 2 * (n_inputs + n_outputs))
+        if n_rows > library.STRIP and n_rows * row_flops > _FLOPS_IN_A_CALL:
+            parts = [self.predict(Z[rows], nodes, coef) for rows in _pieces(n_rows, row_flops)]
+            return np.concatenate(parts)
+        Z, coef = _dense(Z, (n_rows, declared.n_inputs)), _dense(coef, (n_outputs, declared.size))
+        out = np.empty((n_rows, n_outputs), np.float32)
+        self._call.predict(declared, _address(Z), n_rows, _address(coef), n_outputs, _address(out))
         return out
 
     def sweep(

@@ -11,9 +11,10 @@ import numpy as np
 from gpuelm._cache import cached_property
 from gpuelm.backend.cpu import variants
 from gpuelm.backend.cpu.compiled import WIDEST_INPUT, Kernels, PanelNodes, can_write
+from gpuelm.backend.cpu.library import FLOAT64_ACTIVATIONS
 from gpuelm.backend.cpu.products import multiply
 from gpuelm.backend.cpu.threads import stop_if_abandoned
-from gpuelm.backend.nodes import Array, FusedBlock, NodeArrays
+from gpuelm.backend.nodes import Activation, Array, FusedBlock, NodeArrays
 
 _TILE_BYTES = 3 << 19
 _LONG_ROW = 512
@@ -25,9 +26,10 @@ class CpuNodes:
     def __init__(self, nodes: NodeArrays, dtype: str) -> None:
         self._nodes, self._dtype, self.activation = nodes, dtype, nodes.activation
         self.kernels: Kernels | None = None
-        if dtype == "float32":
+        if dtype == "float32" or nodes.activation.name in FLOAT64_ACTIVATIONS:
             self.kernels = variants.for_activation(nodes.activation)
-        self.are_fused = self.kernels is not None and len(nodes.matrix) <= WIDEST_INPUT
+        is_narrow = len(nodes.matrix) <= WIDEST_INPUT
+        self.are_fused = self.kernels is not None and dtype == "float32" and is_narrow
         #: What `matrix` multiplies the arguments by.
         self.scale = 1.0 if self.kernels else nodes.activation.input_scale
 
@@ -42,14 +44,35 @@ class CpuNodes:
         assert self.kernels is not None
         return self.kernels.load_nodes(self._nodes)
 
-    def apply(self, tile: np.ndarray) -> None:
-        """Replace products with `matrix` by the nodes' outputs."""
-        if self.kernels and can_write(tile):
-            self.kernels.activate(self.activation, tile)
+    def apply(self, tile: np.ndarray, out: np.ndarray, shift: np.ndarray | None = None) -> None:
+        """``out <- g - shift``, from products with `matrix`, which may be overwritten."""
+        if self.kernels is None:
+            _apply_by_numpy(self.activation, tile, out, shift)
+        elif can_write(out, self._dtype):
+            self.kernels.activate(self.activation, tile, out, shift)
         else:
-            if self.scale != self.activation.input_scale:
-                tile *= self.activation.input_scale
-            self.activation.in_place(tile, tile)
+            addressable = np.empty(out.shape, self._dtype)
+            self.apply(tile, addressable, shift)
+            out[...] = addressable
+
+
+def _apply_by_numpy(g: Activation, tile: Array, out: Array, shift: Array | None) -> None:
+    if shift is None:
+        g.in_place(tile, out)
+        return
+    work = tile
+    with np.errstate():  # undoes setbufsize on exit
+        if out.shape[1] >= _LONG_ROW:
+            # A buffer shorter than a row stops NumPy copying rows to broadcast over them. Writing g
+            # straight to `out` hides memory latency, but costs one loop call per row.
+            np.setbufsize(_LONG_ROW // 2)
+            work = out
+        (g.centred or g.in_place)(tile, work)
+        if g.centred:
+            work -= 2 * shift - 1  # g - shift = ((2 g - 1) - (2 shift - 1)) / 2
+            np.multiply(work, 0.5, out=out)
+        else:
+            np.subtract(work, shift, out=out)
 
 
 def _preactivations(Z: np.ndarray, nodes: CpuNodes) -> Iterator[tuple[slice, np.ndarray]]:
@@ -80,42 +103,16 @@ def activate(products: Array, nodes: CpuNodes, squares: Array | None = None) -> 
     else:
         products *= nodes.scale
     products += nodes.matrix[-1]
-    nodes.apply(products)
+    nodes.apply(products, products)
     return products
 
 
 def features(Z: np.ndarray, nodes: CpuNodes, out: np.ndarray, shift: Array | None = None) -> None:
-    if nodes.kernels is None:
-        _features_by_numpy(Z, nodes, out, shift)
-    elif nodes.are_fused and can_write(out):
+    if nodes.kernels and nodes.are_fused and can_write(out):
         nodes.kernels.fill(FusedBlock(Z, nodes.panels, shift, out[:, :0]), out)
-    else:
-        for rows, tile in _preactivations(Z, nodes):
-            nodes.kernels.activate(nodes.activation, tile, shift)
-            out[rows] = tile
-
-
-def _features_by_numpy(Z: Array, nodes: CpuNodes, out: Array, shift: Array | None) -> None:
-    centred = nodes.activation.centred
-    if shift is not None and centred:
-        shift = 2 * shift - 1  # g - shift = ((2 g - 1) - (2 shift - 1)) / 2
-    long_rows = out.shape[1] >= _LONG_ROW
-    with np.errstate():  # undoes setbufsize on exit
-        if long_rows:  # a buffer shorter than a row stops NumPy copying rows to broadcast over them
-            np.setbufsize(_LONG_ROW // 2)
-        for rows, tile in _preactivations(Z, nodes):
-            part = out[rows]
-            if shift is None:
-                nodes.activation.in_place(tile, part)
-                continue
-            # Writing g straight to `out` hides memory latency, but costs one loop call per row.
-            work = part if long_rows else tile
-            (centred or nodes.activation.in_place)(tile, work)
-            if centred:
-                work -= shift
-                np.multiply(work, 0.5, out=part)
-            else:
-                np.subtract(work, shift, out=part)
+        return
+    for rows, tile in _preactivations(Z, nodes):
+        nodes.apply(tile, out[rows], shift)
 
 
 def predict(Z: np.ndarray, nodes: CpuNodes, coef: np.ndarray) -> np.ndarray:
@@ -124,7 +121,7 @@ def predict(Z: np.ndarray, nodes: CpuNodes, coef: np.ndarray) -> np.ndarray:
     if len(Z) == 1 and not nodes.activation.is_radial:  # setting up a tile would take longer
         row = Z.dot(nodes.matrix[:-1])
         row += nodes.matrix[-1]
-        nodes.apply(row)
+        nodes.apply(row, row)
         return row.dot(coef.T)
     result = np.empty((len(Z), len(coef)), Z.dtype)
     centred = None if nodes.kernels else nodes.activation.centred
@@ -132,7 +129,7 @@ def predict(Z: np.ndarray, nodes: CpuNodes, coef: np.ndarray) -> np.ndarray:
         if centred:
             centred(tile, tile)
         else:
-            nodes.apply(tile)
+            nodes.apply(tile, tile)
         if len(coef) == 1:  # unlike @, dot releases the GIL for a short result
             tile.dot(coef.T, result[rows])
         else:

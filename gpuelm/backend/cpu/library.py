@@ -8,6 +8,7 @@ from ctypes import c_char_p, c_int64, c_void_p
 from pathlib import Path
 
 ACTIVATIONS = "sigmoid", "tanh", "relu", "sine", "rbf", "laplacian", "cauchy"
+FLOAT64_ACTIVATIONS = "sigmoid", "tanh", "rbf"
 STRIP, RUN_WORDS = 24, 256
 
 
@@ -37,7 +38,8 @@ _ARGUMENTS: dict[str, list[type]] = {
     "panel_width": [],
     "supports": [c_char_p],
     "features": [_BLOCK, _ARRAY, _COUNT],
-    "activate": [_COUNT, _ARRAY, _COUNT, _COUNT, _COUNT, _ARRAY],
+    "activate": [_COUNT, _ARRAY, _COUNT, _COUNT, _COUNT, _ARRAY, _ARRAY, _COUNT],
+    "activate_doubles": [_COUNT, _ARRAY, _COUNT, _COUNT, _COUNT, _ARRAY, _ARRAY, _COUNT],
     "predict": [_NODES, _ARRAY, _COUNT, _ARRAY, _COUNT, _ARRAY],
     "sweep": [_BLOCK, _ARRAY, _COUNT, _ARRAY, _COUNT, _ARRAY, _COUNT, _ARRAY, _ARRAY],
     "sketch": [_BLOCK, _ARRAY, _ARRAY, _ARRAY, _COUNT, _ARRAY],

@@ -8,7 +8,7 @@ A concurrent caller runs the same ranges one after another, and so gets the same
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 
 #: A thread is worth starting for this many floating-point operations.
-FLOPS_PER_WORKER = 5e7
+FLOPS_PER_WORKER = 1.5e7
 
 usable_cores = cache(cpu_count)
 
@@ -34,6 +34,8 @@ class _Cores:
         self.owner: int | None = None
         self.threads = 1
         self.is_serial = False  # whether BLAS accepted the limit
+        #: The owner's workers. They start as they are needed, and end when it lets go.
+        self.pool: Any = None
 
     def reset_after_fork(self) -> None:
         if self.limiter is not None:
@@ -106,12 +108,16 @@ def serial_blas() -> Iterator[None]:
                 _cores.owner, _cores.limiter = threading.get_ident(), _blas().limit(limits=1)
                 # threadpoolctl ignores the request while another thread is in a limit of its own.
                 _cores.is_serial = max(_blas_threads(), default=1) == 1
+                _cores.pool = ThreadPoolExecutor(
+                    initializer=_limit_blas_in_this_thread, max_workers=usable_cores()
+                )
         yield
     finally:
         if is_outermost and _is_owner():
             with _cores.lock:
                 _cores.limiter.restore_original_limits()
-                _cores.owner = _cores.limiter = None
+                pool, _cores.owner, _cores.limiter = _cores.pool, None, None
+            pool.shutdown()
 
 
 @contextmanager
@@ -162,10 +168,12 @@ def split(task: Callable[[int, int], T], n_rows: int, workers: int) -> list[T]:
         # An executor refuses new work once the main thread has ended.
         if not (_is_owner() and _cores.is_serial and threading.main_thread().is_alive()):
             return [work(rows) for rows in ranges]
-        with ThreadPoolExecutor(workers - 1, initializer=_limit_blas_in_this_thread) as pool:
-            try:
-                others = pool.map(work, ranges[1:])
-                return [work(ranges[0]), *others]
-            except BaseException as error:
-                errors.append(error)
+        others = []
+        try:
+            for rows in ranges[1:]:
+                others.append(_cores.pool.submit(work, rows))
+            return [work(ranges[0]), *(other.result() for other in others)]
+        except BaseException as error:
+            errors.append(error)
+            wait(others)
     raise errors[0]

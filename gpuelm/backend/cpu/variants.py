@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuelm._checks import warn_caller
 from gpuelm.backend.cpu.compiled import Kernels
-from gpuelm.backend.cpu.library import open_library
+from gpuelm.backend.cpu.library import FLOAT64_ACTIVATIONS, open_library
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.backend.kernel_files import folder
 from gpuelm.backend.nodes import Activation, FusedBlock, NodeArrays
@@ -74,10 +74,10 @@ def _check_nodes(kernels: Kernels, g: Activation) -> None:
     kernels.fill(FusedBlock(Z, loaded, shift, Z[:, :0]), out[:, 1:-1])
     _require_close(out[:, 1:-1], H - shift, f"features ({g.name})")
     _require_close(kernels.predict(Z, loaded, coef), H @ coef.T, f"predict ({g.name})")
-    x = -np.abs(draw(3, 71))
-    expected = g.portable(np, x) - shift
-    kernels.activate(g, x, shift)
-    _require_close(x, expected, f"activate ({g.name})")
+    for dtype in ("float32", "float64") if g.name in FLOAT64_ACTIVATIONS else ("float32",):
+        x, out = -np.abs(draw(3, 71), dtype=dtype), np.empty((3, 71), dtype)
+        kernels.activate(g, x, out, shift)
+        _require_close(out, g.portable(np, x) - shift, f"activate ({dtype}, {g.name})")
 
 
 def _check_passes(kernels: Kernels) -> None:

@@ -32,6 +32,7 @@ from gpuelm.planner.shape import Options, Outputs
 
 _SIZING_ROWS = 64
 _ENTRIES_AT_A_TIME = 1 << 15
+_MOST_CORNERS = 16
 _SAFE_RIDGE = 64  # times the rounding floor
 
 
@@ -182,12 +183,16 @@ def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, outputs: Outputs) 
 
 def _inverse_diagonal(factor: Factor, positions: np.ndarray) -> np.ndarray:
     """Entries of the inverse's diagonal. Row i's needs only the factor's corner from i on."""
-    backend, lower, order, parts = factor.backend, factor.lower, np.argsort(positions), []
-    for part in np.array_split(positions[order], 1 + len(positions) // 300):
-        first = int(part[0])
-        units = backend.upload(part[:, None]) == backend.arange(first, lower.shape[0])
+    backend, lower, order = factor.backend, factor.lower, np.argsort(positions)
+
+    def entries(rows: np.ndarray) -> Array:
+        first = int(rows[0])
+        units = backend.upload(rows[:, None]) == backend.arange(first, lower.shape[0])
         Z = backend.solve_triangular(lower[first:, first:], backend.xp.astype(units, lower.dtype))
-        parts.append(backend.xp.sum(Z * Z, axis=1))
+        return backend.xp.sum(Z * Z, axis=1)
+
+    ranges = np.array_split(positions[order], min(1 + len(positions) // 80, _MOST_CORNERS))
+    parts = backend.map(entries, ranges, len(positions) * lower.shape[0] ** 2)
     return np.concatenate(backend.fetch(*parts))[np.argsort(order)]
 
 

@@ -51,7 +51,8 @@ class Spectrum:
         on_device = backend.upload(factors[:, None])
         centred *= on_device
         centred *= on_device.T
-        values, vectors = backend.eigh(centred)
+        values, vectors = backend.eigh(backend.cast(centred, backend.dtype_of(gram)))
+        vectors = backend.cast(vectors, "float64")
         vectors *= on_device
         products = backend.upload(tail[1:, :n] - sums[n + 1 :, None] * means[:n])
         values, moments = backend.fetch(values, products @ vectors)
@@ -76,8 +77,13 @@ class Spectrum:
         return np.column_stack([coef, self.means[n + 1 :] - coef @ self.means[:n]])
 
     @cached_property
-    def rounded_vectors(self) -> Array:
-        return self.backend.cast(self.vectors, self.shape.dtype)
+    def rotation(self) -> Array:
+        """``[A | 1]`` times this, in the problem's dtype, is the centred A times `vectors`."""
+        backend, n = self.backend, self.shape.n_columns
+        rotation = backend.empty((n + 1, self.vectors.shape[1]))
+        rotation[:n, :] = self.vectors
+        rotation[n:, :] = backend.upload(-self.means[None, :n]) @ self.vectors
+        return backend.cast(rotation, self.shape.dtype)
 
     def leave_one_out(
         self, rows: ValidationRows, filters: np.ndarray, outputs: Outputs
@@ -128,9 +134,9 @@ class Path:
         self._intercept_leverage = spectrum.shape.intercept / spectrum.total_weight
         n = spectrum.shape.n_columns
         self._root = block[:, n : n + 1]
-        centred = block - self._root * self._upload(spectrum.means)
-        self._Z = centred[:, :n] @ spectrum.rounded_vectors
-        self._targets = self._backend.contiguous(1.0 * centred[:, n + 1 :].T)
+        self._Z = self._backend.matmul(block[:, : n + 1], spectrum.rotation)
+        targets = block[:, n + 1 :] - self._root * self._upload(spectrum.means[n + 1 :])
+        self._targets = self._backend.contiguous(targets.T)
 
     def _upload(self, array: np.ndarray) -> Array:
         return self._backend.upload(array, self._shape.dtype)

@@ -184,7 +184,7 @@ def sketch_lstsq(
     def method(system: _System) -> _Answer:
         operator, options = system.operator, Options(system.alpha, tol=tol)
         backend, budget = operator.backend, Budget.of(None, operator.backend)
-        size = sketch_size(operator.shape, options, backend, budget, is_stored=True)
+        size = sketch_size(operator.shape, options, backend, budget, entry=0.0)
         last, _ = SketchedRidge(operator, size, Options(seed=seed)).solve(
             system.alpha, tol=tol, max_steps=max_iter
         )

@@ -17,7 +17,7 @@ from gpuelm.linalg.problem import Problem, Solution
 from gpuelm.linalg.rounding import lost_in_rounding, rank_tolerance, rounding_floor
 from gpuelm.linalg.trials import Trials
 from gpuelm.planner.blocks import keep
-from gpuelm.planner.costs import TOLERANCES, sketch_size, sums_in_int16
+from gpuelm.planner.costs import TOLERANCES, cache_budget, sketch_size, sums_in_int16
 from gpuelm.planner.memory import sketch_bytes
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
@@ -109,8 +109,11 @@ class _Search:
             self.rows = problem.validation_rows(SAMPLE_ROWS).stored()
         else:
             self.rows = problem.validation_rows(calibration_rows(shape.n_rows))
-        size = sketch_size(shape, options, problem.backend, problem.budget)
-        self._kept = keep(shape, problem.budget.less(sketch_bytes(shape, options, size)))
+        backend, budget, entry = problem.backend, problem.budget, problem.entry_flops
+        if problem.is_fused:
+            budget = cache_budget(shape, options, backend, budget, entry)
+        size = sketch_size(shape, options, backend, budget, entry)
+        self._kept = keep(shape, budget.less(sketch_bytes(shape, options, size)))
         operator = operator_of(problem, self._kept)
         self.ridge = SketchedRidge(operator, size, options)
         self.diagonal = self.ridge.diagonal[: shape.n_columns]

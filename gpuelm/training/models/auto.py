@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product, starmap
+from itertools import starmap
 from typing import Any, TypeVar
 
 from gpuelm.data import Schema, Source
@@ -100,13 +100,14 @@ def _try_members(job: Job, members: list[Member]) -> dict[Member, list[Trial]]:
     """Each member's trial in each split. A member that finds no nodes in one is left out."""
     job.progress.stage("Trying the members")
     splits, trials = members[0].splits, {}
-    for batch in members[:1], members[1:]:  # the kernel member has work for all cores
-        results = iter(_side_by_side(job, Member.best_trial, list(product(batch, splits))))
-        for member in batch:
-            found = list(filter(None, [next(results) for _ in splits]))
-            if len(found) == len(splits):
-                trials[member] = found
-    return trials
+    # On one split, the kernel member has work for all cores. Unlike members go well side by side,
+    # since growing trees holds the GIL.
+    kernel, others = members[:1], members[:0:-1]
+    for batch in [kernel, others] if len(splits) == 1 else [kernel + others]:
+        pairs = [(member, split) for split in splits for member in batch]
+        results = _side_by_side(job, Member.best_trial, pairs)
+        trials |= {member: results[i :: len(batch)] for i, member in enumerate(batch)}
+    return {m: list(filter(None, trials[m])) for m in members if all(trials[m])}
 
 
 def _fit_useful(

@@ -20,6 +20,7 @@ from gpuelm.linalg.norm import Norm, factor_of
 from gpuelm.linalg.problem import Blocks, Problem, ValidationRows
 from gpuelm.planner.blocks import fused_rows
 from gpuelm.planner.budget import Budget
+from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import input_bytes, output_bytes
 from gpuelm.planner.rows import validation_rows
 from gpuelm.planner.shape import Options, Shape
@@ -72,7 +73,7 @@ class Design(Problem):
             dtype=layer.dtype,
             local=source.local and not self.n_summed,
         )
-        self._map = layer.on(backend)
+        self._map, self.entry_flops = layer.on(backend), mapping_flops(backend, layer.depth, 1)
         self._shift = move(centering.shift, CPU, backend)
         self._linear = None
         if centering.linear is not None:

@@ -5,12 +5,13 @@ variance profiled out: they minimise ``n log(yᵀ A⁻¹ y) + log det A``, for `
 """
 
 import numpy as np
-from scipy.linalg import cho_factor, lapack
 from scipy.optimize import minimize
 
+from gpuelm.backend import CPU
 from gpuelm.hidden.metric import Projection, Stretch
 from gpuelm.hidden.sampler import Examples
 from gpuelm.hidden.scaling import SOFT_LIMIT, Scaler
+from gpuelm.training.selection.kernels import GAUSSIAN, nodes_at
 
 # Each evaluation takes time in the cube of the rows.
 _MOST_ROWS, _MOST_EVALUATIONS = 400, 25
@@ -28,17 +29,14 @@ def _deviance(
     """The objective for each row, and its gradient in the log inverse lengths and the log noise."""
     n, log_scales, noise = len(Z), parameters[:-1], np.exp(parameters[-1]) / weight
     U = Z * np.exp(log_scales)
-    squares = np.vecdot(U, U)
-    K = np.exp(np.clip(2 * U @ U.T - squares - squares[:, None], -100, 0))
-    try:
-        factor = cho_factor(K + np.diag(noise), lower=True, check_finite=False)[0]
-    except np.linalg.LinAlgError:
+    K = nodes_at(GAUSSIAN, U, 1.0).kernel_matrix(CPU)
+    factor = CPU.cholesky(K, noise, "float64")
+    if factor is None:
         return np.inf, np.zeros_like(parameters)
-    inverse = np.tril(lapack.dpotri(factor, lower=True)[0])
-    inverse += np.tril(inverse, -1).T
+    log_determinant, inverse = 2 * np.log(factor.diagonal()).sum(), CPU.invert(factor)
     dual = inverse @ Y
     misfit, apart = np.sum(dual * Y), log_scales - log_scales.mean()
-    value = n * np.log(misfit) + 2 * np.log(factor.diagonal()).sum() + _PRIOR * apart @ apart
+    value = n * np.log(misfit) + log_determinant + _PRIOR * apart @ apart
 
     in_matrix = inverse - n / misfit * dual @ dual.T
     W = in_matrix * K

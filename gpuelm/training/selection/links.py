@@ -63,10 +63,12 @@ def can_link(job: Job, inputs: Inputs) -> bool:
 def _principal_components(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A's left singular vectors, (m, r), and its squared singular values, (r,), ascending."""
     is_tall = len(A) >= A.shape[1]
-    values, vectors = CPU.eigh(A.T @ A if is_tall else A @ A.T)
+    gram = np.zeros((min(A.shape),) * 2)
+    CPU.syrk(A, gram, outer=not is_tall)
+    values, vectors = CPU.eigh(gram)
     is_visible = values > 1e-14 * max(values[-1], 1e-100)
     values, vectors = values[is_visible], vectors[:, is_visible]
-    return (A @ (vectors / np.sqrt(values)) if is_tall else vectors), values
+    return (CPU.matmul(A, vectors / np.sqrt(values)) if is_tall else vectors), values
 
 
 def _fit_line(links: np.ndarray, examples: Examples) -> Line:

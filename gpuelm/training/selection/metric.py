@@ -51,12 +51,30 @@ class _Metric(NamedTuple):
     weights: np.ndarray
     matrix: np.ndarray
 
-    def spread_to(self, E: np.ndarray, spread: float) -> tuple["_Metric", np.ndarray]:
-        """Rescale to this mean squared distance between the centred rows E. Also map them."""
-        Z = np.hstack([E * self.weights, E @ self.matrix])
-        factor = (spread / 2 * len(E) / (float(np.sum(Z * Z)) or 1)) ** 0.5
-        Z *= factor
-        return _Metric(self.weights * factor, self.matrix * factor), Z
+    def spread_to(self, E: np.ndarray, spread: float) -> "_Metric":
+        """Rescale to this mean squared distance between the centred rows E."""
+        total = _column_squares(E) @ self.weights**2 + _column_squares(E @ self.matrix).sum()
+        factor = (spread / 2 * len(E) / (float(total) or 1)) ** 0.5
+        return _Metric(self.weights * factor, self.matrix * factor)
+
+    def images(self, E: np.ndarray) -> np.ndarray:
+        n, rank = self.matrix.shape
+        Z = np.empty((len(E), n + rank), np.float32)
+        np.multiply(E, self.weights, out=Z[:, :n])
+        np.matmul(E, self.matrix, out=Z[:, n:])
+        return Z
+
+    def pull(self, G: np.ndarray) -> np.ndarray:
+        """Gradients in the images as gradients in E."""
+        n = len(self.weights)
+        G[:, :n] *= self.weights
+        pulled = G[:, n:] @ self.matrix.T
+        pulled += G[:, :n]
+        return pulled
+
+
+def _column_squares(A: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", A, A)
 
 
 class MetricLearner:
@@ -73,7 +91,7 @@ class MetricLearner:
         E, n = rounded.apply(examples.Z.astype(np.float32), np), examples.Z.shape[1]
         self._mean = E[:_MEASURED_ROWS].mean(axis=0, dtype=np.float64)
         E -= self._mean.astype(np.float32)
-        self._variance = np.mean(E * E, axis=0).astype(np.float64)
+        self._variance = _column_squares(E).astype(np.float64) / len(E)
         # Each input's ramps together start with the variance of a scaled input.
         totals = np.bincount(ramps.inputs, self._variance[n:], n)[ramps.inputs]
         self._sizes = np.r_[np.ones(n), (totals + 1e-12) ** -0.5]
@@ -84,25 +102,31 @@ class MetricLearner:
     def improve(self, n_rows: int, center_rows: np.ndarray) -> np.ndarray:
         """One round on the first rows, with nodes on some of them. Return its pilot's errors."""
         examples = self._examples.head(n_rows)
-        metric, Z = self._metric.spread_to(self._E[:n_rows], _PILOT_SPREAD)
+        metric = self._metric.spread_to(self._E[:n_rows], _PILOT_SPREAD)
+        Z = metric.images(self._E[:n_rows])
         centers = Z[center_rows]
         pilot, H = fit_kernel_pilot(self._job, examples, Z, nodes_at(KERNEL, centers, 1.0))
-        G = self._gradients(pilot, H, Z, centers)
-        n = len(metric.weights)
-        G = G[:, :n] * metric.weights + G[:, n:] @ metric.matrix.T
-        # A pilot that has learnt nothing leaves the metric as it was.
-        self._metric = self._metric_of(G / np.abs(G).max()) if G.any() else metric
+        G = metric.pull(self._gradients(pilot, H, Z, centers))
+        self._metric = metric
+        if size := max(G.max(), -G.min()):  # else the pilot has learnt nothing
+            G /= size
+            self._metric = self._metric_of(G)
         return pilot.squares
 
     def _gradients(
         self, pilot: Pilot, H: np.ndarray, Z: np.ndarray, centers: np.ndarray
     ) -> np.ndarray:
-        """Each row's gradient in Z, up to one factor, of a random signed sum of the outputs."""
+        """Each row's gradient in Z, up to one factor, of a random signed sum of the outputs.
+
+        H and Z are overwritten.
+        """
         n_outputs = len(pilot.coef)
         signs = self._rng.choice([-1, 1], (len(Z) if n_outputs > 1 else 1, n_outputs))
-        slopes = H * H  # of the Cauchy kernel, in the squared distance
+        slopes = np.square(H, out=H)  # of the Cauchy kernel, in the squared distance
         slopes *= signs.astype(np.float32) @ (pilot.coef / (np.abs(pilot.coef).max() or 1))
-        return slopes.sum(axis=1, keepdims=True) * Z - slopes @ centers
+        Z *= slopes.sum(axis=1, keepdims=True)
+        Z -= slopes @ centers
+        return Z
 
     def _metric_of(self, G: np.ndarray) -> _Metric:
         """From the gradients in E. One round of subspace iteration finds M's leading part."""
@@ -111,12 +135,12 @@ class MetricLearner:
         B = (G @ Q.astype(np.float32)).astype(np.float64)
         values, vectors = np.linalg.eigh(B.T @ B)
         matrix = (Q @ vectors * np.maximum(values, 0.0) ** (_POWER / 2)).astype(np.float32)
-        weights = np.sum(G * G, axis=0) ** (_POWER / 2)
+        weights = _column_squares(G) ** (_POWER / 2)
         return _Metric(self._diagonal**0.5 * weights, (1 - self._diagonal) ** 0.5 * matrix)
 
     def projection(self, spread: float) -> Projection:
         """The stage that gives the rows this mean squared distance in the metric."""
-        metric = self._metric.spread_to(self._E[:_MEASURED_ROWS], spread)[0]
+        metric = self._metric.spread_to(self._E[:_MEASURED_ROWS], spread)
         weights, matrix = metric.weights * self._sizes, metric.matrix * self._sizes[:, None]
         shares = weights**2 * self._variance
         order = np.argsort(shares, kind="stable")

@@ -129,7 +129,7 @@ def fit_pilot(
             CPU.syrk(line.eliminate(problem.matrix), gram)
             leverage = line.leverages[first_tested:, None]
         CPU.syrk(problem.matrix, gram)
-        spectrum = Spectrum.of(CPU, gram.astype(np.float64), shape)
+        spectrum = Spectrum.of(CPU, gram, shape)
         largest, *grid = spectrum.alphas()
         every_other = grid[::-2][::-1]
         tried = np.r_[largest, every_other if alphas is None else np.maximum(alphas, grid[-1])]
@@ -166,8 +166,12 @@ def find_sensitivity(
     first_tested = examples.half if examples.splits else 0
     pilot = fit_pilot([H], examples.Y, examples.pilot_weight, first_tested, options.outputs)
     coef = pilot.coef / (np.abs(pilot.coef).max() or 1)
-    slopes = H * (1 - H) * np.sqrt(examples.weight, dtype=H.dtype)[:, None]
-    C = (slopes.T @ slopes) * (coef.T @ coef)
+    slopes = 1 - H
+    slopes *= H
+    slopes *= np.sqrt(examples.weight, dtype=H.dtype)[:, None]
+    C = np.zeros((n_nodes, n_nodes), H.dtype)
+    CPU.syrk(slopes, C)
+    C = CPU.symmetric(C) * (coef.T @ coef)
     Q, R = np.linalg.qr(nodes.arrays.matrix)
     values, vectors = np.linalg.eigh(R @ C @ R.T)
     values = np.maximum(values / values[-1], 0.0) if values[-1] > 0 else np.ones_like(values)

@@ -102,8 +102,12 @@ class _Pilots:
         rng = np.random.default_rng([job.seed, 4])
         return [draw_nodes(sampler, name, size, rng) for name, size in shares.items()]
 
+    def _draw_for(self, *choices: _Choice) -> None:
+        for init in {choice.init for choice in choices} - set(self._nodes):
+            self._nodes[init] = self._draw(init)
+
     def fit(self, choice: _Choice, line: Line | None) -> Pilot:
-        """The nodes of this init must have been drawn, by ``fitted``."""
+        """The nodes of this init must have been drawn."""
         examples, outputs = self.examples, self.job.settings.options.outputs
         groups = [nodes.with_gain(choice.gain) for nodes in self._nodes[choice.init]]
         columns = node_outputs(self.job.backend, examples.Z, groups)
@@ -114,16 +118,17 @@ class _Pilots:
     def fitted(self, *choices: _Choice) -> list[Pilot]:
         """Each choice's pilot, with its errors on the second half."""
         new = [choice for choice in choices if choice not in self._fitted]
-        for init in {choice.init for choice in new} - set(self._nodes):
-            self._nodes[init] = self._draw(init)
+        self._draw_for(*new)
         flops = 3.0 * len(new) * len(self.examples) * self.n_nodes**2
         pilots = CPU.map(partial(self.fit, line=self.line), new, flops)
         self._fitted.update(zip(new, pilots, strict=True))
         return [self._fitted[choice] for choice in choices]
 
     def gains_from(self, line: Line, choice: _Choice) -> bool:
-        (alone,) = self.fitted(choice)
-        return bool(clear_winner([alone.squares, self.fit(choice, line).squares], _EVIDENCE))
+        self._draw_for(choice)
+        alone, beside = CPU.map(partial(self.fit, choice), [None, line])
+        self._fitted[choice] = alone
+        return bool(clear_winner([alone.squares, beside.squares], _EVIDENCE))
 
     def use(self, line: Line) -> None:
         self.line, self._fitted = line, {}
