@@ -9,7 +9,8 @@ ARG PYTHON_VERSION=3.12
 FROM python:${PYTHON_VERSION}-slim AS build
 ARG DEVICE=cuda13
 WORKDIR /source
-COPY pyproject.toml MANIFEST.in README.md LICENSE ./
+RUN apt-get update -q && apt-get install -qy --no-install-recommends gcc libc6-dev
+COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE ./
 COPY kernels kernels
 COPY gpuelm gpuelm
 RUN case "$DEVICE" in \

@@ -7,10 +7,11 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from gpuelm.backend import cuda as cuda_backend
+from gpuelm.backend.cpu import CPU, variants
 from gpuelm.backend.errors import CudaUnavailableError
 from gpuelm.backend.portable import Backend
 from tests.harness.emulator import thread_order
-from tests.harness.tools import require_emulator, require_module
+from tests.harness.tools import missing, require_emulator, require_module
 
 REAL = pytest.param("real", marks=pytest.mark.gpu)
 
@@ -78,7 +79,7 @@ def gpu(request, use_cupy):
 def backend(request, use_cupy):
     """Each backend in turn, made active."""
     if request.param == "numpy":
-        chosen = import_module("gpuelm.backend.cpu").CPU
+        chosen = CPU
     elif request.param == "strict":
         strict = require_module("array_api_strict")
         chosen = Backend(strict, strict.Device("device1"))
@@ -94,3 +95,24 @@ def one_thread():
     """For tests of many decompositions, which crawl when parallel tests' BLAS threads collide."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def use_cpu_kernels(monkeypatch):
+    """``use_cpu_kernels(variant)`` puts those compiled kernels in force, and returns them."""
+
+    def forget():
+        variants.current.cache_clear()
+        variants.for_activation.cache_clear()
+        vars(CPU).pop("rates", None)
+
+    def use(variant):
+        if variant != "none" and not variants.runnable():
+            missing("gpuelm was installed without its compiled kernels")
+        monkeypatch.setenv(variants.SETTING, variant)
+        forget()
+        return variants.current()
+
+    yield use
+    monkeypatch.undo()
+    forget()

@@ -45,6 +45,7 @@ class Rates:
     eigh_column: float  # the latency of each of eigh's n sequential steps
     step: float  # an iteration's overhead, besides its pass over the rows
     sketched_row: float  # drawing a row's bucket and sign
+    fresh_byte: float = 0.0  # first writing to a byte that the system has yet to map
     sent_byte: float = 0.0  # copying a byte from the host to the device
     half: float = math.inf  # a float16 operation on tensor cores
     int16: float = math.inf  # an operation of ``integer_syrk`` in 16 bits
@@ -61,7 +62,7 @@ class Backend:
     #: The steps that an iterative solver takes between synchronisations with the host.
     sync_interval = 1
     #: Fitted to bench/test_auto_solver.py on two cores with AVX2.
-    rates = Rates(5, 2, 80, 200, cholesky=0.9, eigh=16, eigh_column=0, step=1e8, sketched_row=1.5e4)
+    rates = Rates(5, 2, 80, 200, cholesky=0.9, eigh=16, eigh_column=0, step=2e8, sketched_row=1.5e4)
     #: The share of its free memory that ``memory_limit="auto"`` takes.
     memory_share = 0.5
     #: The most that ``memory_limit="auto"`` spends on keeping H.
@@ -270,7 +271,7 @@ class Backend:
         for start in range(0, A.shape[0], run):
             rows = self.cast(A[start : min(start + run, A.shape[0]), :], "float64")
             largest = self.nonzero_or_one(xp.max(xp.abs(rows), axis=0))
-            length = self.nonzero_or_one(xp.linalg.vector_norm(rows, axis=0))
+            length = self.nonzero_or_one(xp.sqrt(xp.sum(rows * rows, axis=0)))
             steps = xp.clip(xp.floor(_LONGEST_COLUMN * largest / length), max=2.0 ** (bits - 1) - 1)
             rounded = xp.round(rows * (steps / largest)) * (largest / steps)
             errors += xp.sum((rows - rounded) ** 2, axis=0)

@@ -171,11 +171,9 @@ class FeatureMap:
         self._link_stages = through_links(after_coding) + tapering
         self._linking = Chain(self._link_stages, backend)
         if layer.hold and layer.beyond:
-            scaler, hold, n = layer.scaler, layer.hold, layer.n_held
-            self._to_held = Chain(
-                (Scaler(scaler.kind, scaler.center[:n], scaler.scale[:n]),), backend
-            )
-            self._holding = Chain((Hold(hold.low[:n], hold.high[:n]),), backend)
+            self._holding = Chain((layer.hold,), backend)
+            self._after_hold = Chain(after_coding[after_coding.index(layer.hold) + 1 :], backend)
+            self._tapering = Chain(tapering, backend)
             self._fading = Chain((layer.beyond,), backend)
         self._effects = [table.to(backend.upload) for table in layer.effects]
         self._groups = [group.on(backend, layer.dtype) for group in layer.groups]
@@ -206,17 +204,21 @@ class FeatureMap:
         """The nodes' inputs, and the columns of H after theirs if there are any, in float64."""
         X, layer, xp = dense(X, self.backend), self._layer, self.backend.xp
         coded = self._coded(X)
-        further = [self._linking(coded)] if layer.direct_links else []
+        if layer.beyond:
+            scaled = self._scaling(coded)
+            held = self._holding(scaled)
+            Z, further = self._after_hold(held), [self._tapering(held)]
+        else:
+            Z, further = self._chain(coded), [self._linking(coded)] if layer.direct_links else []
         if self._effects:
             further.append(reduce(add, (table.apply(X, xp) for table in self._effects)))
         if layer.beyond:
-            scaled = self._to_held(coded[:, : layer.n_held])
-            excess = scaled - self._holding(scaled)
+            excess = (scaled - held)[:, : layer.n_held]
             is_within = self.backend is CPU and not np.count_nonzero(excess)  # as most rows are
             further.append(excess if is_within else self._fading(excess))
         if len(further) > 1:
             further = [xp.concat(further, axis=1)]
-        return self._chain(coded), further[0] if further else None
+        return Z, further[0] if further else None
 
     def links(self, X: Any) -> Array:
         return self._linking(self._coded(X))

@@ -33,8 +33,8 @@ _MOST_LINKS = 5000
 #: Below this many operations a fit takes a few hundredths of a second in float64. Choosing alpha
 #: takes several times the work of one solve.
 WORTH_FLOAT32, WORTH_FLOAT32_TO_CHOOSE = 5e9, 1e9
-# Each gigabyte of rows that are kept, and could be fused, must save a tenth of the time.
-_SAVING_PER_BYTE = 0.1 / 10**9
+# Each gigabyte of rows that are kept, and could be fused, must save 15% of the time.
+_SAVING_PER_BYTE = 0.15 / 10**9
 _WORTH_A_DEVICE = 5e9
 
 
@@ -172,6 +172,7 @@ def sketch_cost(
     leverage = 1.3 * width if size >= shape.n_rows else _LEVERAGE_FLOPS
     validated, sketched = min(validated, shape.n_rows) * width, min(size, shape.n_rows) * width
     first_pass = entries * (entry + read * (2 + kept)) + shape.n_rows * rates.sketched_row
+    first_pass += entries * kept * 4 * rates.fresh_byte
     moving = first_pass + 8 * read * sketched + ridges * validated * entry
     moving += passes * (one_pass + rates.step)
     solves = ridges * (rates.cholesky / rates.float64 * width**3 + validated * leverage)

@@ -8,9 +8,10 @@ from gpuelm.backend.cpu import CPU, products, threads
 from tests.helpers import node_arrays
 
 
-@pytest.fixture(params=[False, True], ids=["avx2", "avx512"], autouse=True)
-def _each_kind_of_blas(request, monkeypatch):
-    monkeypatch.setattr(threads, "has_wide_vectors", lambda: request.param)
+@pytest.fixture(params=["auto", "NumPy with AVX2", "NumPy with AVX-512"], autouse=True)
+def _each_path(request, monkeypatch, use_cpu_kernels):
+    use_cpu_kernels("auto" if request.param == "auto" else "none")
+    monkeypatch.setattr(threads, "has_wide_vectors", lambda: "512" in request.param)
 
 
 @pytest.fixture

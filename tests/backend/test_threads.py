@@ -49,7 +49,9 @@ def test_concurrent_fits_leave_blas_as_it_was_and_agree(monkeypatch):
         results = list(pool.map(fit, [0] * 6))
     assert blas_threads() == before
     for result in results:
-        assert_allclose(result, results[0], atol=1e-5)
+        assert_allclose(
+            result, results[0], atol=5e-5
+        )  # one that outlives the others has BLAS's threads
 
 
 @pytest.mark.parametrize("failing", [0, 1])

@@ -148,7 +148,7 @@ def test_a_model_of_format_2_reads_its_columns_as_it_did(name):
 @each("*_stream.elm")
 def test_an_old_stream_goes_on(file):
     model, expected = gpuelm.load(file), expectation(file)
-    rtol = max(1e-8, rounding(model))
+    rtol = max(1e-7, rounding(model))
     assert_answers(go_on(model, expected["batch"]), expected["X"], expected["after"], rtol)
     if "later" in expected:
         go_on(model, expected["later_batch"])

@@ -13,7 +13,8 @@ from gpuelm.backend.cpu.compiled import PanelNodes
 from gpuelm.backend.cpu.features import CpuNodes
 from gpuelm.backend.portable import Array, Backend, Rates
 
-_COMPILED_ENTRY = 45
+# As in ``Rates``. Both were measured on Zen 3.
+_COMPILED_ENTRY, _FRESH_BYTE = 45, 15
 _LARGEST_SYEVD = 30_000  # the size of its workspace must fit 32 bits
 
 
@@ -73,6 +74,7 @@ class CpuBackend(Backend):
         # Above four cores, memory bandwidth is assumed to grow only as sqrt(cores).
         byte = 9.0 if threads.has_wide_vectors() else Backend.rates.byte
         rates = replace(Backend.rates, byte=byte * max(1.0, threads.usable_cores() / 4) ** 0.5)
+        rates = replace(rates, fresh_byte=_FRESH_BYTE)
         if kernels := variants.current():
             int16, int8 = variants.VARIANTS[kernels.variant]
             return replace(rates, entry=_COMPILED_ENTRY, int16=int16, int8=int8)

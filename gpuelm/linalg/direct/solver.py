@@ -12,7 +12,8 @@ from gpuelm.linalg.direct.refinement import refine
 from gpuelm.linalg.direct.ridge import choose_by_spectrum, solve_at_ridge
 from gpuelm.linalg.gram import Rounding, gather_gram, gather_int8_gram, gather_integer_gram
 from gpuelm.linalg.half import gather_half_gram
-from gpuelm.linalg.problem import Problem, Solution
+from gpuelm.linalg.problem import Problem, Solution, ValidationRows, mean_square
+from gpuelm.linalg.rounding import ROUNDING_SHARE
 from gpuelm.planner.costs import prefers_factors, sums_in_int16
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
 from gpuelm.planner.shape import Options
@@ -22,6 +23,21 @@ def _gram_of(problem: Problem, options: Options) -> Array:
     if sums_in_int16(problem.shape.width, problem.shape.dtype, options, problem.backend.rates):
         return problem.total(partial(gather_integer_gram, bits=16))[:-1, :]
     return problem.total(gather_gram)
+
+
+def _noise_sways_the_choice(
+    rounding: Rounding, solution: Solution, rows: ValidationRows, gram: Array
+) -> bool:
+    """Whether rounding the rows has moved any output's residuals by a notable share of their size.
+
+    Refinement would mend the answer at the chosen ridge, but not the errors that chose it.
+    """
+    if rounding.noise is None or solution.coef is None:
+        return False
+    n = rows.problem.shape.n_columns
+    moved = solution.coef[:, :n] ** 2 @ rounding.noise[:n] + rounding.noise[n + 1 :]
+    errors = [mean_square(column[:, None], rows.represented) for column in solution.residuals.T]
+    return not (moved <= ROUNDING_SHARE * float(gram[n, n]) * np.array(errors)).all()
 
 
 def solve_direct(problem: Problem, options: Options) -> Solution:
@@ -59,6 +75,8 @@ def solve_direct(problem: Problem, options: Options) -> Solution:
             solution = choose_by_spectrum(gram, shape, rows, options.outputs)
     else:
         solution = choose_by_spectrum(gram, shape, rows, options.outputs)
+    if alpha is None and _noise_sways_the_choice(rounding, solution, rows, gram):
+        return replace(solution, needs_precision=True)
     if options.gram_dtype or (options.refines and solution.needs_precision):
         solution = refine(problem, gram, rows, solution, options, rounding)
     return replace(solution, gram_dtype=gram_dtype)
