@@ -6,19 +6,22 @@ floating-point operations, in bytes that must be read, or in exponentials.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from bench.tables import show, table
 from bench.tasks import draw_nodes, friedman_rows
 from gpuelm._progress import SILENT
-from gpuelm.backend import Rescaling
+from gpuelm.backend import FusedBlock, Rescaling
+from gpuelm.backend.cpu import variants
 from gpuelm.hidden.nodes import AdditiveNodes
 from gpuelm.linalg.krylov.recurrence import Recurrence
 from gpuelm.linalg.operators import Hashing
 
 RANK_K, BANDWIDTH, EXP, HALF = "rank-k", "bandwidth", "exp", "half"
 _UNITS = {RANK_K: "GFLOP/s", BANDWIDTH: "GB/s", EXP: "G exp/s", HALF: "GFLOP/s"}
+_SIGMOID_TERMS = 10  # the multiplications of the compiled sigmoid
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,48 @@ def predict(backend, sizes):
     return _on_all_workers(backend, task, sizes.n_rows), sizes.n_rows * sizes.n_hidden
 
 
+def _fused(backend, sizes, use):
+    """Call ``use(block)`` on each worker's rows. The work is the multiply-adds of the features."""
+    (Z, nodes), shift = _layer(backend, sizes), _random(backend, 1, sizes.n_hidden)[0]
+    block = FusedBlock(Z, backend.fusable(nodes), shift, Z[:, :2])
+    function = _on_all_workers(backend, lambda i, j: use(block[i:j, :]), sizes.n_rows)
+    return function, sizes.n_rows * sizes.n_hidden * 2 * (Z.shape[1] + _SIGMOID_TERMS)
+
+
+def fused_predict(backend, sizes):
+    coef = _random(backend, 1, sizes.n_hidden)
+    kernels = variants.current()
+    return _fused(backend, sizes, lambda block: kernels.predict(block.Z, block.nodes, coef))
+
+
+def fused_sweep(backend, sizes):
+    def use(block):
+        V, U = _random(backend, 1, block.shape[1]), backend.zeros((1, block.shape[0]), "float32")
+        backend.sweep(block, V, U, U[:, 0].copy(), None)
+
+    return _fused(backend, sizes, use)
+
+
+def fused_sketch(backend, sizes):
+    hashing = Hashing(4 * sizes.n_hidden, 0)
+
+    def use(block):
+        S = backend.zeros((hashing.size, block.shape[1]), "float32")
+        hashing.add(backend, S, iter([(0, block)]), SILENT)
+
+    return _fused(backend, sizes, use)
+
+
+def integer_gram(backend, sizes, bits):
+    """With the rounding and packing of a stored matrix."""
+    A = _random(backend, sizes.gram_rows, sizes.n_hidden)
+
+    def task(start, stop):
+        backend.integer_syrk(A[start:stop], backend.zeros((sizes.n_hidden,) * 2, "float32"), bits)
+
+    return _on_all_workers(backend, task, sizes.gram_rows), A.size * sizes.n_hidden
+
+
 def half_ceiling(backend, sizes):
     """CuPy's own product of square float16 matrices."""
     order = backend.half_width(4 * sizes.n_hidden)
@@ -193,11 +238,19 @@ OPERATIONS = {
     "greville-step": (greville_step, BANDWIDTH),
     "predict": (predict, EXP),
 }
+#: The compiled CPU kernels that have no counterpart above. Their limit is the multipliers' rate.
+COMPILED = {
+    "fused-predict": (fused_predict, RANK_K),
+    "fused-sweep": (fused_sweep, RANK_K),
+    "fused-sketch": (fused_sketch, RANK_K),
+    "gram-16-bit": (partial(integer_gram, bits=16), RANK_K),
+    "gram-8-bit": (partial(integer_gram, bits=8), RANK_K),
+}
 
 
 def time_operation(name, backend, sizes, timed, record, **options):
     """Time an operation, or the ceiling of that name."""
-    found = (OPERATIONS | HALF_OPERATIONS).get(name)
+    found = (OPERATIONS | HALF_OPERATIONS | COMPILED).get(name)
     builder, ceiling = found or ((CEILINGS | HALF_CEILINGS)[name], name)
     # As a fit runs them: growth leaves BLAS its threads, and the solvers spread their own work.
     with backend.active() if name in (*CEILINGS, "greville-step") else backend.exclusive():

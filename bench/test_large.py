@@ -21,7 +21,7 @@ def report(rows):
     slowdown = rows.speedup("gpuelm", "gpuelm-auto-alpha")
     yield targets(
         [
-            target("speed over every peer", rows.speedup("gpuelm", PEERS), "≥", 5),
+            target("speed over every peer", rows.speedup("gpuelm", PEERS), "≥", 8),
             target(
                 "speed over the ELM packages' defaults", rows.speedup("gpuelm", PACKAGES), "≥", 10
             ),

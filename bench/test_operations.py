@@ -7,13 +7,15 @@ from bench.fixed import ours
 from bench.operations import CEILINGS, OPERATIONS, RANK_K, share_of_ceiling, time_operation
 from bench.tables import share, targets
 from bench.tasks import QUICK_NODES, QUICK_ROWS, draw_nodes, friedman
-from gpuelm.backend.cpu import CPU
+from gpuelm.backend.cpu import CPU, variants
 
 SIZES = operations.Sizes(n_rows=100_000, gram_rows=20_000)
 
 
-@pytest.mark.parametrize("name", [*CEILINGS, *OPERATIONS])
+@pytest.mark.parametrize("name", [*CEILINGS, *OPERATIONS, *operations.COMPILED])
 def test_gpuelm_operation(name, timed, record, quick):
+    if name in operations.COMPILED and not variants.current():
+        pytest.skip("the compiled kernels are not in use")
     time_operation(name, CPU, operations.QUICK if quick else SIZES, timed, record)
     record(model="ceiling" if name in CEILINGS else "gpuelm")
 

@@ -1,4 +1,4 @@
-"""The activations. A new one needs an entry here, in kernels/nodes.cuh, in files and in ONNX."""
+"""The activations. A new one needs an entry here, in both kinds of kernel, in files and in ONNX."""
 
 from collections.abc import Callable
 from typing import Any

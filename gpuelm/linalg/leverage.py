@@ -19,7 +19,7 @@ Leverages = Callable[[Array], Array]
 #: The rows' weighted targets and residuals, (m, K), and leverages, (m, 1), on the host.
 Measures = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-# An estimate comes from this many random directions, which leaves each about 18% off.
+# An estimate comes from this many random directions, which leaves each about 25% off.
 _DIRECTIONS = 32
 #: An estimated leverage cannot tell this from 1.
 LARGEST_ESTIMATE = 0.9
