@@ -10,6 +10,7 @@ from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.estimators.kernel import KernelELMClassifier, KernelELMRegressor
+from gpuelm.estimators.sequence import SequenceELMClassifier, SequenceELMRegressor, SequenceLayer
 from gpuelm.files.container import ModelFileError
 
 __version__ = VERSION
@@ -27,6 +28,9 @@ __all__ = [
     "KernelELMClassifier",
     "KernelELMRegressor",
     "ModelFileError",
+    "SequenceELMClassifier",
+    "SequenceELMRegressor",
+    "SequenceLayer",
     "hidden",
     "linalg",
     "load",

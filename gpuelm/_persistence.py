@@ -11,6 +11,7 @@ from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.estimators.kernel import KernelELMClassifier, KernelELMRegressor
+from gpuelm.estimators.sequence import SequenceELMClassifier, SequenceELMRegressor, SequenceLayer
 from gpuelm.files import onnx, storage
 
 _CLASSES = (
@@ -24,6 +25,9 @@ _CLASSES = (
     AutoELMRegressor,
     AutoELMClassifier,
     ELMAutoencoder,
+    SequenceELMClassifier,
+    SequenceELMRegressor,
+    SequenceLayer,
 )
 
 
@@ -51,11 +55,13 @@ def to_onnx(model: Any) -> Any:
     gaps has an input (N,) for each column instead: strings with "" for a gap, or float64 with NaN,
     and times in seconds since 1970.
 
+    A model on series takes (N, length) or (N, channels, length), at the one length of its fit.
+
     The outputs are those of the methods, and all but labels are float64:
 
     - a regressor: ``prediction``;
     - a classifier: ``label``, ``probabilities`` and ``logits``;
-    - ``HiddenLayer``: ``hidden``;
+    - ``HiddenLayer`` and ``SequenceLayer``: ``hidden``;
     - ``ELMAutoencoder``: ``hidden`` and ``score``.
 
     Infinity gives NaN and an arbitrary label, as does NaN in a model of complete numbers. Labels

@@ -104,6 +104,7 @@ def use_cpu_kernels(monkeypatch):
     def forget():
         variants.current.cache_clear()
         variants.for_activation.cache_clear()
+        variants.for_filters.cache_clear()
         vars(CPU).pop("rates", None)
 
     def use(variant):

@@ -18,6 +18,7 @@ import numpy as np
 
 from gpuelm.backend import moments
 from gpuelm.backend.columns import ColumnCodes, ColumnMap
+from gpuelm.backend.filters import Filters, convolve
 from gpuelm.backend.memory import available_host_memory
 from gpuelm.backend.nodes import Array, NodeArrays, Rescaling
 
@@ -239,6 +240,20 @@ class Backend:
             self.features(Z[start:stop, :], nodes, H)
             result[start:stop, :] = H @ coef.T
         return result
+
+    def load_filters(self, filters: Filters) -> Any:
+        """Prepare host filters for ``convolve``."""
+        return filters
+
+    def convolve(
+        self, Z: Array, lengths: Array, filters: Any, out: Array, shift: Array | None = None
+    ) -> None:
+        """``out <- nodes(Z) - shift``, for convolutional nodes, in float32.
+
+        Row i of Z holds a series of ``lengths[i] >= 1`` times (int64), and then anything. `out` may
+        be a range of columns of a wider matrix.
+        """
+        convolve(self, Z, lengths, filters, out, shift)
 
     def fusable(self, nodes: Any) -> Any:
         """Loaded nodes as a ``FusedBlock`` holds them, or None if the backend takes none.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpuelm.data.inputs import (
 from gpuelm.data.levels import GAP_WORDS
 from gpuelm.data.sample import class_boost
 from gpuelm.data.source import Source
+from gpuelm.data.survey import Measure, measure, measure_series
 from gpuelm.data.tally import Tally, tally_rows
 from gpuelm.data.targets import Coding
 from gpuelm.planner.rows import SAMPLE_ROWS, read_bytes
@@ -26,12 +28,28 @@ from gpuelm.planner.rows import SAMPLE_ROWS, read_bytes
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The columns of X and the coding of y. Without `types`, X must be numeric with no NaN."""
+    """The columns of X and the coding of y. Without `types`, X must be numeric with no NaN.
+
+    If X holds series, `n_features` is their number of channels, or with one channel their length.
+    """
 
     n_features: int
     names: np.ndarray | None
     coding: Coding
     types: Types | None = None
+    #: 0 for a table.
+    n_channels: int = 0
+
+    def of_series(self, n_channels: int) -> "Schema":
+        """From the schema of the matrix that holds them. With 0 channels it is a table's."""
+        n_features = n_channels if n_channels > 1 else self.n_features
+        return replace(self, n_features=n_features, n_channels=n_channels)
+
+    @property
+    def measure(self) -> Measure:
+        if self.n_channels:
+            return partial(measure_series, n_channels=self.n_channels)
+        return partial(measure, names=self.names, takes_gaps=self.types is not None)
 
     @property
     def kinds(self) -> dict[int, str]:

@@ -17,7 +17,14 @@ import scipy.sparse
 from gpuelm.backend import CPU, Backend, to_numpy
 from gpuelm.data.column_types import Types, inference_rows
 from gpuelm.data.frames import Frame, has_plain_numbers
-from gpuelm.data.inputs import check_row_count, check_rows, dense_array, group_numbers, is_dask
+from gpuelm.data.inputs import (
+    check_row_count,
+    check_rows,
+    dense_array,
+    group_numbers,
+    is_dask,
+    refuse_series,
+)
 from gpuelm.data.source import Rows
 from gpuelm.data.targets import NO_TARGETS, Coding
 
@@ -100,6 +107,7 @@ def example_row(X: Any) -> Any:
         is_float32 = all(dtype == np.float32 for dtype in X.dtypes)
         zeros = np.zeros((1, len(X.columns)), np.float32 if is_float32 else np.float64)
         return pd.DataFrame(zeros, columns=X.columns)
+    refuse_series(X.shape)
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, but X has the shape {X.shape}. Reshape your data.")
     if np.isnan(X.shape[1]):

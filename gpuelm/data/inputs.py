@@ -56,7 +56,16 @@ def _require_numeric(frame: Frame) -> None:
             refuse_change(name, NUMBER, KINDS[kind])
 
 
+def refuse_series(shape: tuple[Any, ...]) -> None:
+    if len(shape) == 3:
+        raise ValueError(
+            f"Expected a 2D array, but X has the shape {shape}. If it holds time series, use "
+            "SequenceELMClassifier, SequenceELMRegressor or SequenceLayer. Or else reshape it."
+        )
+
+
 def _check_shape(X: Any, is_real: bool = True) -> None:
+    refuse_series(X.shape)
     if len(X.shape) != 2:
         raise ValueError(
             f"Expected a 2D array, but X has the shape {X.shape}. Reshape your data to "
@@ -141,6 +150,7 @@ def _check_array(X: Any) -> Table:
         X, home = locate(X)
         _check_shape(X, home.backend.xp.isdtype(X.dtype, REAL))
         return Table(X, home)
+    refuse_series(getattr(X, "shape", ()))
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X)

@@ -213,7 +213,7 @@ class Rows:
         else:  # files are quick to slice and slow to index; the gaps may be long
             rows = self.index[start:stop]
             runs = np.split(rows, np.flatnonzero(np.diff(rows // max(256, stop - start))) + 1)
-            part = np.concatenate([array[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+            part = stack([array[run[0] : run[-1] + 1][run - run[0]] for run in runs])
         return np.array(part) if isinstance(part, np.memmap) else part
 
     def _targets(self, start: int, stop: int) -> Array | None:
@@ -241,7 +241,10 @@ class Rows:
 
 
 def stack(parts: Sequence[Any]) -> Any:
-    """Join host arrays, or CSR matrices, by rows."""
+    """Join host arrays, or CSR matrices, by rows. Shorter series are padded with NaN."""
     if any(scipy.sparse.issparse(part) for part in parts):
         return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
+    if len({part.shape[1:] for part in parts}) > 1:
+        width = max(part.shape[1] for part in parts)
+        parts = [np.c_[p, np.full((len(p), width - p.shape[1]), np.nan, np.float32)] for p in parts]
     return np.concatenate(parts)

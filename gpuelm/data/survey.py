@@ -1,8 +1,8 @@
 """One cheap pass over the rows that checks them, measures each column and draws a sample."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -111,7 +111,22 @@ def measure(
     return Columns(X.shape[0], *found)
 
 
-def _survey_rows(rows: Rows, seed: int, size: int, names: Any, takes_gaps: bool) -> Survey:
+def measure_series(X: Array, home: Backend, n_channels: int) -> Columns:
+    """Each channel's statistics. A series counts as one row, and a gap as no missing entry."""
+    with np.errstate(invalid="ignore"):
+        found = home.measure_columns(home.xp.reshape(X, (-1, n_channels)))
+    if not np.isfinite(found).all():
+        raise ValueError("X contains infinity. Replace it by NaN, which marks a gap.")
+    if found.missing.all() and np.isnan(home.to_host(X)).all(axis=1).any():
+        raise ValueError("X holds an empty series, which is NaN throughout. Leave it out.")
+    return Columns(X.shape[0], *found._replace(missing=0 * found.missing))
+
+
+#: Checks a batch's X on its backend, and measures it.
+Measure = Callable[[Array, Backend], Columns]
+
+
+def _survey_rows(rows: Rows, seed: int, size: int, measure: Measure) -> Survey:
     home, xp, is_sparse = rows.home, rows.home.xp, scipy.sparse.issparse(rows.X)
     step = survey_rows(home, rows.row_bytes, rows.read_bytes)
     step = max(step, 4096) if is_sparse else step  # each batch costs a pass over the columns
@@ -123,7 +138,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Any, takes_gaps: bool)
     def task(start: int, stop: int) -> tuple[Columns, float]:
         columns, target_size = None, float(rows.y is not None and not is_regression)
         for batch in rows.batches(start, stop, step):
-            new = measure(batch.X, home, names, takes_gaps)
+            new = measure(batch.X, home)
             columns = new if columns is None else columns.merge(new)
             if is_regression:
                 y = home.cast(batch.y, "float64")
@@ -152,9 +167,7 @@ def _survey_rows(rows: Rows, seed: int, size: int, names: Any, takes_gaps: bool)
     return Survey(reduce(Columns.merge, columns), max(target_sizes), replace(sample, X=X, y=y))
 
 
-def survey(
-    source: Source, seed: int, size: int, names: np.ndarray | None = None, takes_gaps: bool = False
-) -> Survey:
+def survey(source: Source, seed: int, size: int, measure: Measure = measure) -> Survey:
     """Check X's values, measure its columns, and sample at most `size` rows."""
-    task = partial(_survey_rows, seed=seed, size=size, names=names, takes_gaps=takes_gaps)
+    task = partial(_survey_rows, seed=seed, size=size, measure=measure)
     return source.fold(task, partial(Survey.merge, size=size))

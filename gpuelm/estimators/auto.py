@@ -5,12 +5,12 @@ from typing import Any, Self
 from gpuelm._checks import draw_seed
 from gpuelm.estimators.base import fitted
 from gpuelm.estimators.parameters import read_count, read_settings
-from gpuelm.estimators.predictors import Classifier, Predictor, Regressor
+from gpuelm.estimators.predictors import Classifier, Regressor, TablePredictor
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.training.models.auto import fit_auto
 
 
-class _AutoELM(Predictor):
+class _AutoELM(TablePredictor):
     n_hidden_: int = fitted("model.layer.n_nodes")
     tensor_cores_: bool = fitted("model.tensor_cores")
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import validate_data
 from gpuelm.backend import CPU, Array, Backend, Resources, choose_backend
 from gpuelm.backend.devices import check_device
 from gpuelm.backend.errors import memory_advice
-from gpuelm.data import Rows, Table, Types, check_table, is_dask
+from gpuelm.data import Rows, Schema, Table, Types, check_table, is_dask
 from gpuelm.data.inputs import as_array
 from gpuelm.data.settling import column_types, n_columns_of, require_numbers
 from gpuelm.estimators.parameters import read_memory_limit
@@ -104,6 +104,10 @@ class LayerEstimator(BaseEstimator):
         """
         save(self, path, training_state)
 
+    def _as_rows(self, X: Any, schema: Schema | None = None) -> tuple[Any, int]:
+        """X as a table or a matrix, and the number of channels if its rows are series."""
+        return as_array(X), 0
+
     def _column_types(self, X: Any, *, is_batch: bool = False) -> Types | None:
         """The types for a new model. The user's own nodes take complete numbers alone."""
         if isinstance(getattr(self, "init", None), Mapping):
@@ -131,8 +135,11 @@ class LayerEstimator(BaseEstimator):
 
         If it `differentiates`, NaNs are passed on to it, and it needs room for H and its gradients.
         """
+        X = self._as_rows(X, self._fitted().schema)[0]
+        return self._answer_rows(X, question, differentiates)
+
+    def _answer_rows(self, X: Any, question: Callable[..., Array], differentiates: bool) -> Any:
         state = self._fitted()  # read once, as another thread's partial_fit may swap it
-        X = as_array(X)
         self._check_columns(X)
         if isinstance(X, np.ndarray) or not is_dask(X):
             table = check_table(X, state.schema.types)
@@ -144,7 +151,7 @@ class LayerEstimator(BaseEstimator):
             light._state = Fitted(state.schema, state.model, state.uncertainty, None)
         table = Table(np.asarray(example_row(X)))
         example = self._answer_for(table, state, question, differentiates)
-        method = partial(light._answer, question=question, differentiates=differentiates)
+        method = partial(light._answer_rows, question=question, differentiates=differentiates)
         return map_method(method, X, example)
 
     def _answer_for(

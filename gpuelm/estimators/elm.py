@@ -10,7 +10,8 @@ from gpuelm._checks import check_choice, check_number, draw_seed
 from gpuelm.estimators.base import fitted
 from gpuelm.estimators.online import next_stream, turn_of, when_resumable
 from gpuelm.estimators.parameters import read_count, read_flag, read_layer, read_settings
-from gpuelm.estimators.predictors import Classifier, RandomPredictor, Regressor
+from gpuelm.estimators.predictors import Classifier, OneReadout, RandomPredictor, Regressor
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.convex.losses import Huber, Loss, Pinball, Poisson
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Outputs
@@ -19,7 +20,9 @@ from gpuelm.training.models.elm import fit_elm
 from gpuelm.training.models.streams.update import fit_stream
 
 
-class _ELM(RandomPredictor):
+class OneSolve(OneReadout):
+    """A hidden layer of a given size, and one solve."""
+
     solver_: str = fitted("model.solver")
     rank_: int | None = fitted("model.rank")
     n_iter_: int = fitted("model.n_iter")
@@ -37,6 +40,9 @@ class _ELM(RandomPredictor):
         source, schema = self._read(X, y, sample_weight, groups, settings)
         job = Job.of(source, schema, settings)
         return self._keep(fit_stream(job) if settings.resumable else fit_elm(job))
+
+    def _layer_spec(self) -> LayerSpec:
+        return read_layer(self, read_count(self, "n_hidden"))
 
     def _loss(self) -> Loss | None:
         if not hasattr(self, "loss"):
@@ -65,7 +71,7 @@ class _ELM(RandomPredictor):
         """
         settings = read_settings(
             self,
-            read_layer(self, read_count(self, "n_hidden")),
+            self._layer_spec(),
             solver=check_choice("solver", self.solver, ("auto", *SOLVERS)),
             resumable=read_flag(self, "resumable") or stream == "partial_fit",
             loss=self._loss(),
@@ -100,7 +106,26 @@ class _ELM(RandomPredictor):
         return settings.with_options(rank=rank, tol=tol, max_iter=max_iter)
 
 
-class ELMRegressor(Regressor, _ELM):
+class OneSolveRegressor(Regressor, OneSolve):
+    @when_resumable
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of any size. The solve waits until an answer is asked for."""
+        with turn_of(self):
+            return self._keep(next_stream(self, X, y, sample_weight, classify=False))
+
+
+class OneSolveClassifier(Classifier, OneSolve):
+    @when_resumable
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of any size. The solve waits until an answer is asked for.
+
+        Classes may first appear in any batch. `classes` announces them earlier.
+        """
+        with turn_of(self):
+            return self._keep(next_stream(self, X, y, sample_weight, True, classes))
+
+
+class ELMRegressor(OneSolveRegressor, RandomPredictor):
     """An extreme learning machine: a random hidden layer, and one least-squares solve.
 
     Parameters
@@ -207,14 +232,8 @@ class ELMRegressor(Regressor, _ELM):
     ) -> None:
         self._store_parameters(locals())
 
-    @when_resumable
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from one more batch of any size. The solve waits until an answer is asked for."""
-        with turn_of(self):
-            return self._keep(next_stream(self, X, y, sample_weight, classify=False))
 
-
-class ELMClassifier(Classifier, _ELM):
+class ELMClassifier(OneSolveClassifier, RandomPredictor):
     """An extreme learning machine for binary, multiclass and multilabel targets.
 
     It fits ±1 targets by least squares and calibrates the outputs into probabilities. The
@@ -264,12 +283,3 @@ class ELMClassifier(Classifier, _ELM):
         class_weight: Any = None,
     ) -> None:
         self._store_parameters(locals())
-
-    @when_resumable
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from one more batch of any size. The solve waits until an answer is asked for.
-
-        Classes may first appear in any batch. `classes` announces them earlier.
-        """
-        with turn_of(self):
-            return self._keep(next_stream(self, X, y, sample_weight, True, classes))

@@ -11,11 +11,13 @@ from gpuelm._checks import check_number, draw_seed
 from gpuelm.backend import choose_backend, to_numpy
 from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
 from gpuelm.data.column_types import NUMBER
-from gpuelm.data.inputs import as_array, check_table, feature_names, is_dask
+from gpuelm.data.inputs import check_table, feature_names, is_dask
 from gpuelm.estimators.base import RandomNodes, read_only
 from gpuelm.estimators.parameters import read_count, read_layer, read_settings
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.planner.shape import Outputs
 from gpuelm.prediction.answers import derivatives, features
+from gpuelm.prediction.state import FittedLayer
 from gpuelm.training.job import Job
 from gpuelm.training.models.elm import fit_layer
 
@@ -49,6 +51,33 @@ def _positions(columns: Any, schema: Schema) -> tuple[int, ...]:
             )
         positions.append(j)
     return tuple(positions)
+
+
+def fitted_layer(estimator: Any, spec: LayerSpec, X: Any, y: Any) -> FittedLayer:
+    """The state of a transformer after ``fit``."""
+    settings = read_settings(estimator, spec).with_options(seed=draw_seed(estimator.random_state))
+    if is_dask(X):
+        raise ValueError(
+            f"{type(estimator).__name__} is not fitted on a Dask collection. Fit it on a sample, "
+            "or use the hidden_layer_ of an estimator; transform does take Dask collections."
+        )
+    if y is None and spec.init == "adaptive":
+        raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
+    X, n_channels = estimator._as_rows(X)
+    types, is_open = estimator._column_types(X), None in (spec.gain, spec.direct_links)
+    source: Source
+    if y is not None and (is_open or spec.init in ("auto", "pairs", "adaptive")):
+        source = read_dataset(X, y, None, _are_labels(y), types, None).for_fit()
+    else:
+        table = check_table(X, types)
+        source = Rows(table.X, home=table.home.backend)
+    assert isinstance(source, Rows)
+    outputs = Outputs.SHARED if source.coding.kind == "regression" else Outputs.POOLED
+    settings = settings.with_options(outputs=outputs, rank=None)  # no readout will choose one
+    schema = Schema(source.n_features, feature_names(X), NO_TARGETS, types)
+    backend = choose_backend(settings.resources.device, source.home, 0)
+    dtype = source.home.dtype_of(source.X) if settings.dtype == "auto" else settings.dtype
+    return fit_layer(Job.of(source, schema.of_series(n_channels), settings, backend), dtype)
 
 
 class HiddenLayer(TransformerMixin, RandomNodes):
@@ -95,29 +124,7 @@ class HiddenLayer(TransformerMixin, RandomNodes):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""
         spec = read_layer(self, read_count(self, "n_hidden"))
-        settings = read_settings(self, spec).with_options(seed=draw_seed(self.random_state))
-        if is_dask(X):
-            raise ValueError(
-                "HiddenLayer is not fitted on a Dask collection. Fit it on a sample, or use the "
-                "hidden_layer_ of an estimator; transform does take Dask collections."
-            )
-        if y is None and spec.init == "adaptive":
-            raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
-        X = as_array(X)
-        types, is_open = self._column_types(X), None in (spec.gain, spec.direct_links)
-        source: Source
-        if y is not None and (is_open or spec.init in ("auto", "pairs", "adaptive")):
-            source = read_dataset(X, y, None, _are_labels(y), types, None).for_fit()
-        else:
-            table = check_table(X, types)
-            source = Rows(table.X, home=table.home.backend)
-        assert isinstance(source, Rows)
-        outputs = Outputs.SHARED if source.coding.kind == "regression" else Outputs.POOLED
-        settings = settings.with_options(outputs=outputs, rank=None)  # no readout will choose one
-        schema = Schema(source.n_features, feature_names(X), NO_TARGETS, types)
-        backend = choose_backend(settings.resources.device, source.home, 0)
-        dtype = source.home.dtype_of(source.X) if settings.dtype == "auto" else settings.dtype
-        return self._keep(fit_layer(Job.of(source, schema, settings, backend), dtype))
+        return self._keep(fitted_layer(self, spec, X, y))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then those of any direct links."""

@@ -7,7 +7,7 @@ import numpy as np
 from gpuelm._checks import check_choice, check_number, draw_seed
 from gpuelm.estimators.base import fitted, read_only
 from gpuelm.estimators.parameters import read_count, read_scaling, read_settings
-from gpuelm.estimators.predictors import Classifier, OneReadout, Regressor
+from gpuelm.estimators.predictors import Classifier, OneReadout, Regressor, TablePredictor
 from gpuelm.hidden.activations import KERNELS
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.training.job import Job
@@ -16,7 +16,7 @@ from gpuelm.training.models.kernel import fit_kernel
 _USUAL_CENTERS = 2000
 
 
-class _KernelELM(OneReadout):
+class _KernelELM(OneReadout, TablePredictor):
     gamma_: float = fitted("model.layer.gain")
     scaling_: str | None = fitted("model.layer.scaler.kind")
     dtype_: str = fitted("model.layer.dtype")

@@ -12,7 +12,6 @@ from gpuelm._cache import ProcessLock
 from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
 from gpuelm.data import Schema, Types, distinct_labels, read_dataset, union
-from gpuelm.data.inputs import as_array
 from gpuelm.data.settling import later_types
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.job import Settings
@@ -112,8 +111,8 @@ def next_stream(
     estimator: Any, X: Any, y: Any, weight: Any, classify: bool, classes: Any = None
 ) -> Stream:
     """The estimator's stream after this batch. Nothing is changed, whatever goes wrong."""
-    X = as_array(X)
     stream: Stream | None = vars(estimator).get("_state")
+    X, n_channels = estimator._as_rows(X, stream and stream.schema)
     settings = estimator._settings(stream="partial_fit")
     class_weight = getattr(estimator, "class_weight", None)
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -131,7 +130,7 @@ def next_stream(
         estimator._check_columns(X)
     types = _types(estimator, X, stream)
     dataset = read_dataset(X, y, weight, classify, types, settings.resources.memory_limit)
-    schema = dataset.schema
+    schema = dataset.schema.of_series(n_channels)
     if stream is not None:
         old, new = stream.schema.coding, schema.coding
         if (old.kind, old.shape) != (new.kind, new.shape):

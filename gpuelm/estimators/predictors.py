@@ -11,7 +11,7 @@ from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number, warn_caller
 from gpuelm.data import Schema, Source, host_array, is_dask, read_dataset, union
-from gpuelm.data.inputs import are_columns_of_a_table, as_array, as_numbers
+from gpuelm.data.inputs import are_columns_of_a_table, as_numbers
 from gpuelm.data.settling import with_later_levels
 from gpuelm.estimators.base import LayerEstimator, RandomNodes, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
@@ -28,6 +28,44 @@ def _in_memory(values: Any) -> Any:
 
 
 class Predictor(LayerEstimator):
+    def _read(
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        groups: Any,
+        settings: Settings,
+        start: Fitted | None = None,
+    ) -> tuple[Source, Schema]:
+        """Check the training rows. A warm `start` fixes the types, though not the levels."""
+        X, n_channels = self._as_rows(X)
+        if start is None:
+            types = self._column_types(X, is_batch=settings.resumable)
+        else:
+            types = start.schema.types
+            types = types and with_later_levels(X, self.categorical_features, types)
+        classify, limit = isinstance(self, Classifier), settings.resources.memory_limit
+        dataset = read_dataset(X, y, weight, classify, types, limit, groups)
+        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
+        return source, dataset.schema.of_series(n_channels)
+
+    def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The targets, predictions and weights of ``score``, in memory."""
+        predicted = self.predict(X)
+        if is_dask(X):
+            from gpuelm.data.distributed import compute_together
+
+            predicted, y, weight = compute_together(predicted, X, y, weight)
+        y, predicted, weight = map(_in_memory, (y, predicted, weight))
+        if weight is not None and weight.ndim == 0:
+            value = check_number("sample_weight", weight.item(), low=0, strict=True)
+            weight = np.full(len(y), value)
+        return y, predicted, weight
+
+
+class TablePredictor(Predictor):
+    """A predictor that can say how its columns matter."""
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the gradients among the training rows, in units of its spread."""
@@ -46,40 +84,6 @@ class Predictor(LayerEstimator):
         """
         return self._answer(X, answers.gradients, differentiates=True)
 
-    def _read(
-        self,
-        X: Any,
-        y: Any,
-        weight: Any,
-        groups: Any,
-        settings: Settings,
-        start: Fitted | None = None,
-    ) -> tuple[Source, Schema]:
-        """Check the training rows. A warm `start` fixes the types, though not the levels."""
-        X = as_array(X)
-        if start is None:
-            types = self._column_types(X, is_batch=settings.resumable)
-        else:
-            types = start.schema.types
-            types = types and with_later_levels(X, self.categorical_features, types)
-        classify, limit = isinstance(self, Classifier), settings.resources.memory_limit
-        dataset = read_dataset(X, y, weight, classify, types, limit, groups)
-        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
-        return source, dataset.schema
-
-    def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        """The targets, predictions and weights of ``score``, in memory."""
-        predicted = self.predict(X)
-        if is_dask(X):
-            from gpuelm.data.distributed import compute_together
-
-            predicted, y, weight = compute_together(predicted, X, y, weight)
-        y, predicted, weight = map(_in_memory, (y, predicted, weight))
-        if weight is not None and weight.ndim == 0:
-            value = check_number("sample_weight", weight.item(), low=0, strict=True)
-            weight = np.full(len(y), value)
-        return y, predicted, weight
-
 
 class OneReadout(Predictor):
     """A predictor whose output weights are public."""
@@ -89,6 +93,14 @@ class OneReadout(Predictor):
     def _by_output(self, values: np.ndarray) -> Any:
         coding = self._fitted().schema.coding
         return read_only(values if coding.shape or coding.kind != "regression" else values[0])
+
+    def _as_transformer(self, cls: Any, n_hidden: int) -> Any:
+        """The hidden layer as a fitted instance of `cls`, with this estimator's parameters."""
+        state, names = self._fitted(), set(cls._get_param_names()) - {"n_hidden"}
+        layer = cls(n_hidden, **{name: getattr(self, name) for name in names})
+        layer._state = FittedLayer(state.schema, state.model.layer, state.model.device)
+        layer._tried_device = self._tried_device
+        return layer
 
     @property
     def coef_(self) -> np.ndarray:
@@ -103,15 +115,10 @@ class OneReadout(Predictor):
         return self._by_output(self._fitted().model.intercept)
 
 
-class RandomPredictor(RandomNodes, OneReadout):
+class RandomPredictor(RandomNodes, OneReadout, TablePredictor):
     @property
     def hidden_layer_(self) -> HiddenLayer:
-        state, names = self._fitted(), set(HiddenLayer._get_param_names()) - {"n_hidden"}
-        shared = {name: getattr(self, name) for name in names}
-        layer = HiddenLayer(state.model.layer.n_nodes, **shared)
-        layer._state = FittedLayer(state.schema, state.model.layer, state.model.device)
-        layer._tried_device = self._tried_device
-        return layer
+        return self._as_transformer(HiddenLayer, self._fitted().model.layer.n_nodes)
 
 
 class Regressor(RegressorMixin, Predictor):

@@ -65,7 +65,7 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
         root.absent("targets", "uncertainty", "importances", "stream", "growth")
         schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema)
-        if root["estimator"] == "HiddenLayer":
+        if root["estimator"] in ("HiddenLayer", "SequenceLayer"):
             root.absent("solution")
             estimator._state = FittedLayer(schema, layer, network.read_device(root))
         else:

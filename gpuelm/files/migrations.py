@@ -69,6 +69,7 @@ def _from_format_2(document: Any) -> None:
         _add(document, f"{path}.taper", cap=1e15)
     for column in _items(document, "inputs", "types"):
         _add(column, "", order=None, zone=None, is_format_2=True)
+    _add(document, "inputs", n_channels=None)
     _add(document, "stream", level_rows=None)
     if "knots" in _part(document, "uncertainty"):
         _add(document, "uncertainty", own=[])

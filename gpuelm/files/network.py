@@ -12,6 +12,7 @@ from gpuelm.data.column_types import KINDS, NUMBER, Column
 from gpuelm.data.dates import ORDERS
 from gpuelm.data.zones import known_zone
 from gpuelm.files.record import Record
+from gpuelm.files.series import read_series_layer, write_series_layer
 from gpuelm.files.stages import read_stages, write_stage
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.calendar import Calendar
@@ -36,7 +37,8 @@ def write_inputs(schema: Schema) -> Document:
         levels, codes = list(column.levels), np.array(list(column.levels.values()), np.int64)
         fields = {name: getattr(column, name) for name in ("kind", "order", "zone", "is_format_2")}
         types.append({"column": int(j), **fields, "levels": levels, "codes": codes})
-    return {"n_features": int(schema.n_features), "names": names, "types": types}
+    sizes = {"n_features": int(schema.n_features), "n_channels": int(schema.n_channels) or None}
+    return sizes | {"names": names, "types": types}
 
 
 def _read_column(column: Record) -> Column:
@@ -61,9 +63,13 @@ def _read_column(column: Record) -> Column:
 
 
 def read_schema(root: Record, coding: Coding) -> Schema:
-    inputs = root.child("inputs", "n_features names types")
+    inputs = root.child("inputs", "n_features n_channels names types")
     names = types = None
     n_features = inputs.integer("n_features", 1)
+    if root["estimator"].startswith("Sequence"):
+        inputs.absent("names", "types")
+        return Schema(n_features, None, coding, n_channels=inputs.integer("n_channels", 1))
+    inputs.absent("n_channels")
     if inputs.has("names"):
         names = np.array(inputs.texts("names"), object)
         if len(names) != n_features:
@@ -102,6 +108,8 @@ def read_targets(root: Record, tasks: tuple[str, ...]) -> Coding:
 
 
 def write_layer(layer: Layer) -> Document:
+    if layer.n_channels:
+        return write_series_layer(layer)
     return {
         "stages": list(map(write_stage, layer.stages)),
         "nodes": list(map(_write_nodes, layer.array_groups)),
@@ -131,6 +139,8 @@ def _write_nodes(group: Nodes) -> Document:
 
 
 def read_layer(root: Record, schema: Schema) -> Layer:
+    if schema.n_channels:
+        return read_series_layer(root, schema.n_channels)
     layer = root.child("layer", "stages nodes direct_links taper beyond effects dtype init gain")
     order = "scale hold clip" if layer.has("beyond") else "scale clip"
     stages, n_features = read_stages(layer, schema.n_features, order, f"code {order}")
@@ -244,7 +254,7 @@ def write_solution(model: Model) -> Document:
 def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
     part = root.child("solution", "coef intercept solver alpha rank n_iter curve tensor_cores link")
     per_output = isinstance(part["alpha"], np.ndarray)
-    links = ("identity", "log") if root["estimator"] == "ELMRegressor" else ("identity",)
+    links = ("identity", "log") if root["estimator"].endswith("ELMRegressor") else ("identity",)
     return Model(
         layer=layer,
         coef=part.array("coef", n_outputs, layer.n_columns),

@@ -149,16 +149,17 @@ def _read_settings(
 ) -> Settings:
     stored = parent.child("settings", f"{_PARAMETERS} seed")
     parameters = {name: read_value(stored[name], stored.path(name)) for name in _PARAMETERS.split()}
-    as_it_was = type(estimator)(
-        **parameters, resumable=True, device=estimator.device, verbose=False
-    )
+    known = {
+        name: parameters[name] for name in estimator.get_params(deep=False).keys() & parameters
+    }
+    as_it_was = type(estimator)(**known, resumable=True, device=estimator.device, verbose=False)
     try:
         settings = as_it_was._settings()
     except (ValueError, TypeError, ArithmeticError) as error:
         parent.refuse("settings", f"is not valid ({error!s:.200})")
     spec, layer = settings.layer, fitted.model.layer
     if (
-        spec.n_hidden != layer.n_nodes
+        spec.n_hidden != (layer.groups[0].size if layer.n_channels else layer.n_nodes)
         or spec.scaling not in ("auto", layer.scaler.kind)
         or (isinstance(spec.init, Nodes) and spec.init.depth != layer.n_inputs)
     ):
@@ -222,12 +223,12 @@ def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Ce
         row[: i + 1] = triangle[i * (i + 1) // 2 :][: i + 1]
     if gram.diagonal()[: layer.n_columns + 1].min() < 0:
         statistics.refuse("gram", "has a negative sum of squares")
-    sample = _read_sample(statistics, schema)
-    arrays = {name: statistics.array(name, schema.n_features) for name in _COLUMNS[:-1]}
-    arrays["std"] = statistics.array("std", schema.n_features, at_least=0)
-    missing = np.zeros(schema.n_features, np.int64)
+    sample, n_columns = _read_sample(statistics, schema), schema.n_channels or schema.n_features
+    arrays = {name: statistics.array(name, n_columns) for name in _COLUMNS[:-1]}
+    arrays["std"] = statistics.array("std", n_columns, at_least=0)
+    missing = np.zeros(n_columns, np.int64)
     if statistics.has("missing"):
-        missing = statistics.array("missing", schema.n_features, kinds="i", at_least=0)
+        missing = statistics.array("missing", n_columns, kinds="i", at_least=0)
     n_rows = statistics.integer("n_rows", max(sample.n_rows, missing.max()))
     columns = Columns(n_rows, **arrays, missing=missing)
     survey = Survey(columns, statistics.number("largest_target"), sample)
@@ -236,7 +237,7 @@ def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Ce
 
 def _read_coverage(statistics: Record, layer: Layer, survey: Survey) -> Coverage:
     if not statistics.has("coverage"):
-        return Coverage.of(survey, layer.coder, survey.columns.count)
+        return Coverage.of_layer(survey, layer, survey.columns.count)
     coverage, n = statistics.child("coverage", _COVERAGE), len(survey.columns.mean)
     low, high = (coverage.array(name, n) for name in ("low", "high"))
     awake = coverage.array("awake", 2, n, kinds="i", at_least=-1)
@@ -266,12 +267,17 @@ def _read_rows(rows: Record, schema: Schema) -> tuple[Any, np.ndarray, np.ndarra
     shape = len(weight), schema.n_features
     if not len(weight):
         rows.refuse("weight", "is empty")
-    if isinstance(rows["X"], dict):
+    if schema.n_channels:
+        X = rows.array("X", len(weight), None, kinds="biuf", finite=False)
+        if X.shape[1] % schema.n_channels or np.isnan(X).all(axis=1).any():
+            rows.refuse("X", "must hold a series in each row")
+    elif isinstance(rows["X"], dict):
         X = _read_sparse(rows.child("X", "data indices indptr"), *shape)
     else:
         X = rows.array("X", *shape, kinds="biuf", finite=False)
     values = X.data if scipy.sparse.issparse(X) else X
-    if np.isinf(values).any() or (schema.types is None and np.isnan(values).any()):
+    takes_gaps = schema.types is not None or schema.n_channels
+    if np.isinf(values).any() or (not takes_gaps and np.isnan(values).any()):
         rows.refuse("X", "holds NaN or infinity")
     if coding.kind != "classes":
         return X, rows.array("y", len(weight), *coding.shape, kinds="biuf"), weight

@@ -20,6 +20,7 @@ from gpuelm.hidden.groups import NodeGroup
 from gpuelm.hidden.metric import Ramps
 from gpuelm.hidden.nodes import ArrayMap, Nodes
 from gpuelm.hidden.scaling import Hold, Scaler, Taper
+from gpuelm.hidden.series import ChannelScaler
 from gpuelm.hidden.stages import Chain, Stage, dense, through_links
 from gpuelm.linalg.rounding import safe_unit
 from gpuelm.planner.memory import input_bytes
@@ -93,6 +94,16 @@ class Layer:
         return len(self.scaler.center)
 
     @cached_property
+    def n_channels(self) -> int:
+        """Of the series that it takes, or 0 for a table."""
+        return self.n_inputs if isinstance(self.scaler, ChannelScaler) else 0
+
+    @property
+    def may_be_redrawn(self) -> bool:
+        """Whether a stream draws new nodes once its rows have left these."""
+        return self.init != "given" and not self.n_channels
+
+    @cached_property
     def depth(self) -> int:
         """The inputs of a node, on average."""
         weights = sum(group.depth * group.size for group in self.groups)
@@ -146,6 +157,12 @@ class Layer:
         return self.cache.get(backend, lambda: FeatureMap(self, backend))
 
 
+def series_layer(scaler: Scaler, nodes: NodeGroup, summary: NodeGroup, dtype: str) -> Layer:
+    return Layer(
+        (scaler,), (nodes, summary), direct_links=False, dtype=dtype, init="rows", gain=1.0
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class OutputWeights:
     """Output weights on a device. The groups' are divided by `unit`, to suit float32's range."""
@@ -189,6 +206,8 @@ class FeatureMap:
         """The working memory for one row of X, besides its row of H."""
         if self._stays_sparse(X):
             return input_bytes(X.nnz / X.shape[0], self._layer.n_nodes)
+        if self._layer.n_channels:  # filling gaps takes as much again, and H is stored in float32
+            return 2 * input_bytes(X.shape[1]) + 4 * self._layer.n_nodes
         return input_bytes(
             max(X.shape[1], self._widest + self._layer.n_held + self._layer.n_effects)
         )

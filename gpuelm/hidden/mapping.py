@@ -8,6 +8,7 @@ import scipy.sparse
 
 from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data import Rows, check_finite, is_on_disk
+from gpuelm.data.survey import measure_series
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.stages import Chain
 from gpuelm.planner.costs import mapping_flops
@@ -39,7 +40,9 @@ def map_rows(
 
     def load(X: Any) -> Any:
         with rows.home.active():
-            with_gaps = check_finite(X, rows.home, names, gaps is not None)
+            if layer.n_channels:
+                measure_series(X, rows.home, layer.n_channels)
+            with_gaps = not layer.n_channels and check_finite(X, rows.home, names, gaps is not None)
         X = bring(X, rows.home, backend)
         if with_gaps and gaps is not None:
             gaps.update(with_gaps)

@@ -93,6 +93,11 @@ def pilot_size(n_features: int, n_outputs: int, budget: Budget) -> tuple[int, in
     return max(FEWEST_EXAMPLES // 2, min(preferred, fitting)), n_nodes
 
 
+def series_rows(width: int, n_nodes: int, budget: Budget) -> int:
+    """Series to scale convolutional nodes on. Each is held twelve times, and its nodes once."""
+    return int(np.clip(budget.limit // (4 * FLOAT64 * (12 * width + n_nodes)), 2, 160))
+
+
 def line_rows(width: int, budget: Budget) -> int:
     """Rows to fit a linear model to a model's outputs on. Each is held eight times."""
     return int(

@@ -8,6 +8,7 @@ from typing import Any, Self
 from gpuelm._progress import Progress
 from gpuelm.backend import Backend, Resources, choose_backend, cuda
 from gpuelm.backend.errors import memory_advice
+from gpuelm.backend.filters import TAPS
 from gpuelm.data import Schema, Source
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.convex.losses import Loss
@@ -122,6 +123,11 @@ class Job:
     @property
     def seed(self) -> int:
         return self.settings.options.seed
+
+    @property
+    def node_weights(self) -> int:
+        """About how many numbers a node holds."""
+        return TAPS if self.schema.n_channels else self.source.n_features
 
     def with_layer(self, **changes: Any) -> "Job":
         return replace(self, settings=self.settings.with_layer(**changes))

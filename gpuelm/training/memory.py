@@ -14,7 +14,7 @@ from gpuelm.training.readout.ladder import first_dtype, require_memory
 
 
 def reserve_layer(job: Job) -> Job:
-    budget = beside_layer(job.budget, job.source.n_features, job.settings.layer.n_hidden)
+    budget = beside_layer(job.budget, job.node_weights, job.settings.layer.n_hidden)
     if job.schema.types and job.settings.resources.memory_limit is None and job.backend is CPU:
         budget = budget.keeping(TABLE_CACHE_BYTES)
     return replace(job, budget=budget)

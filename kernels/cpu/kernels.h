@@ -79,6 +79,20 @@ EXPORT void pack(const struct block *block, const struct packed *packed, int64_t
 // panels from `first` up to `last`. Some entries above the diagonal get their sums too.
 EXPORT void gram(const struct packed *packed, int64_t first, int64_t last, float *G, int64_t stride);
 
+// The arrays of Filters in gpuelm/backend/filters.py, which says what they mean.
+enum { BANK = 16, TAPS = 9, THRESHOLDS = 2, MIXED = 3, BANK_NODES = 3 * THRESHOLDS * BANK };
+struct filters {
+    const float *taps, *thresholds, *mix, *scale;
+    const int64_t *channels, *dilations, *differences, *are_padded;
+    int64_t n_channels, size;
+};
+
+// out <- nodes - shift, in the columns of the banks from `first_bank` up to `last_bank`. Row i of
+// Z holds lengths[i] times, from 1 to 2³¹ - 1. `room` holds TAPS times the longest, and one more.
+EXPORT void convolve(const struct filters *filters, int64_t first_bank, int64_t last_bank,
+                     const float *Z, int64_t n_rows, int64_t z_stride, const int64_t *lengths,
+                     const float *shift, float *out, int64_t stride, float *room);
+
 // Not exported: write `n_rows` rows of the block from `row` on, and `width` columns from `column`
 // on, which is a multiple of PANEL.
 void fill(const struct block *block, int64_t row, int64_t n_rows, int64_t column, int64_t width,

@@ -97,6 +97,14 @@ INLINE floats square_root(floats x) {
 }
 #endif
 
+#if defined(X86)
+INLINE integers larger(integers a, integers b) {
+    return (integers)X86(max_epi32)((x86_integers)a, (x86_integers)b);
+}
+#else
+INLINE integers larger(integers a, integers b) { return (a & (a > b)) | (b & (a <= b)); }
+#endif
+
 // Adding this to a number below 2²² rounds it to an integer, which the sum's low bits then hold
 // in two's complement.
 #define ROUNDER 12582912.0f

@@ -3,13 +3,14 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from gpuelm._cache import cached_property
 from gpuelm.backend.cpu import dense, features, products, threads, variants
-from gpuelm.backend.cpu.compiled import PanelNodes
+from gpuelm.backend.cpu.compiled import PanelNodes, can_write
 from gpuelm.backend.cpu.features import CpuNodes
 from gpuelm.backend.portable import Array, Backend, Rates
 
@@ -82,6 +83,17 @@ class CpuBackend(Backend):
 
     def fusable(self, nodes: CpuNodes) -> PanelNodes | None:
         return nodes.panels if nodes.are_fused else None
+
+    def convolve(
+        self, Z: Array, lengths: Array, filters: Any, out: Array, shift: Array | None = None
+    ) -> None:
+        kernels = variants.for_filters()
+        convolve = kernels.convolve if kernels and can_write(out) else super().convolve
+
+        def task(start: int, stop: int) -> None:
+            convolve(Z[start:stop], lengths[start:stop], filters, out[start:stop], shift)
+
+        self.split(task, len(Z), self.workers(4.0 * lengths.sum() * filters.size))
 
     def integer_syrk(self, A: Array, out: Array, bits: int) -> Array:
         if kernels := variants.current():

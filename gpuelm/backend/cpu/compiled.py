@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from ctypes import CDLL, addressof, c_char
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuelm.backend.cpu import library, threads
 from gpuelm.backend.cpu.blas import addressable
+from gpuelm.backend.filters import TAPS, Filters
 from gpuelm.backend.nodes import Activation, FusedBlock, NodeArrays
 
 #: With more inputs, BLAS multiplies them by the nodes, as a panel would leave the fastest cache.
@@ -21,6 +23,7 @@ WIDEST_INPUT = 512
 _FLOPS_IN_A_CALL = 5e8
 # An activation, or reading an entry from memory.
 _ENTRY_FLOPS = 50
+_BANK_FLOPS = 400  # for each time of a series
 # So many runs of rows are rounded before they are multiplied, which spares starts of the threads.
 _RUNS_AT_A_TIME = 4
 _CACHE_LINE = 64
@@ -57,7 +60,7 @@ def _dense(array: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike = np.floa
     return np.array(array, dtype, order="C")
 
 
-def _address(array: np.ndarray | None) -> int | None:
+def _address(array: Any) -> int | None:
     if array is None:
         return None
     if array.flags.carray and array.size:  # a third of the time, which one row's prediction notices
@@ -165,6 +168,34 @@ class Kernels:
         out = np.empty((n_rows, n_outputs), np.float32)
         self._call.predict(declared, _address(Z), n_rows, _address(coef), n_outputs, _address(out))
         return out
+
+    def convolve(
+        self,
+        Z: np.ndarray,
+        lengths: np.ndarray,
+        filters: Filters,
+        out: np.ndarray,
+        shift: np.ndarray | None,
+    ) -> None:
+        """The filters' arrays must have their stated shapes, and name only channels that exist."""
+        _require_output(out, (len(Z), filters.size))
+        Z, lengths = _dense(Z, Z.shape), _dense(lengths, (len(Z),), np.int64)
+        longest, n_banks = int(lengths.max(initial=1)), len(filters.taps)
+        if lengths.min(initial=1) < 1 or longest * filters.n_channels > Z.shape[1]:
+            raise ValueError("a series is empty, or longer than its row")
+        arrays = [
+            np.ascontiguousarray(getattr(filters, name), dtype)
+            for names, dtype in ((library.FILTER_FLOATS, "f4"), (library.FILTER_INTEGERS, "i8"))
+            for name in names.split()
+        ]
+        declared = library.Filters(*map(_address, arrays), filters.n_channels, filters.size)
+        shift = None if shift is None else _dense(shift, (filters.size,))
+        room, bank_flops = np.empty(TAPS * longest + 1, np.float32), _BANK_FLOPS * longest
+        for rows in _pieces(len(Z), n_banks * bank_flops, multiple=1):
+            series = _address(Z[rows]), len(Z[rows]), _stride(Z), _address(lengths[rows])
+            target = _address(shift), _address(out[rows]), _stride(out), _address(room)
+            for banks in _pieces(n_banks, bank_flops, multiple=1):
+                self._call.convolve(declared, banks.start, banks.stop, *series, *target)
 
     def sweep(
         self, block: AnyBlock, V: np.ndarray, U: np.ndarray, mask: np.ndarray | None

@@ -32,7 +32,17 @@ class Packed(ctypes.Structure):
     _fields_ = _fields("integers units errors sums", "n_words width bits")
 
 
-_NODES, _BLOCK, _PACKED = map(ctypes.POINTER, (Nodes, Block, Packed))
+FILTER_FLOATS, FILTER_INTEGERS = (
+    "taps thresholds mix scale",
+    "channels dilations differences are_padded",
+)
+
+
+class Filters(ctypes.Structure):
+    _fields_ = _fields(f"{FILTER_FLOATS} {FILTER_INTEGERS}", "n_channels size")
+
+
+_NODES, _BLOCK, _PACKED, _FILTERS = map(ctypes.POINTER, (Nodes, Block, Packed, Filters))
 _ARRAY, _COUNT = c_void_p, c_int64
 _ARGUMENTS: dict[str, list[type]] = {
     "panel_width": [],
@@ -45,6 +55,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "sketch": [_BLOCK, _ARRAY, _ARRAY, _ARRAY, _COUNT, _ARRAY],
     "pack": [_BLOCK, _PACKED, _COUNT, _COUNT, _ARRAY],
     "gram": [_PACKED, _COUNT, _COUNT, _ARRAY, _COUNT],
+    "convolve": [_FILTERS, _COUNT, _COUNT, _ARRAY, _COUNT, _COUNT, *[_ARRAY] * 3, _COUNT, _ARRAY],
 }
 
 

@@ -13,6 +13,7 @@ from gpuelm._checks import warn_caller
 from gpuelm.backend.cpu.compiled import Kernels
 from gpuelm.backend.cpu.library import FLOAT64_ACTIVATIONS, open_library
 from gpuelm.backend.errors import DeviceFallbackWarning
+from gpuelm.backend.filters import filters_to_check
 from gpuelm.backend.kernel_files import folder
 from gpuelm.backend.nodes import Activation, FusedBlock, NodeArrays
 from gpuelm.backend.portable import Backend
@@ -95,6 +96,14 @@ def _check_passes(kernels: Kernels) -> None:
         _require_close(np.tril(gram), np.tril(1 + A.T @ A), f"the {bits}-bit Gram matrix")
 
 
+def _check_filters(kernels: Kernels) -> None:
+    Z, lengths, filters, shift = filters_to_check()
+    actual, expected = np.zeros((2, len(Z), filters.size), np.float32)
+    kernels.convolve(Z, lengths, filters, actual, shift)
+    Backend(np, "cpu").convolve(Z, lengths, filters, expected, shift)
+    _require_close(actual, expected, "convolve")
+
+
 def _unless_faulty(check: Callable[..., Any], *arguments: Any) -> Any:
     """What `check` returns, or None and a warning if it fails."""
     try:
@@ -128,13 +137,22 @@ def current() -> Kernels | None:
     return None if wanted == "none" else _unless_faulty(_load, wanted)
 
 
-@cache
-def for_activation(g: Activation) -> Kernels | None:
-    """``current``, once its kernels for these nodes have passed their check too."""
+def _checked(check: Callable[..., None], *arguments: Any) -> Kernels | None:
+    """``current``, if it passes one more check."""
 
-    def checked(kernels: Kernels) -> Kernels:
-        _check_nodes(kernels, g)
+    def passing(kernels: Kernels) -> Kernels:
+        check(kernels, *arguments)
         return kernels
 
     kernels = current()
-    return kernels and _unless_faulty(checked, kernels)
+    return kernels and _unless_faulty(passing, kernels)
+
+
+@cache
+def for_activation(g: Activation) -> Kernels | None:
+    return _checked(_check_nodes, g)
+
+
+@cache
+def for_filters() -> Kernels | None:
+    return _checked(_check_filters)

@@ -22,6 +22,7 @@ from gpuelm.backend.cuda.launchers import sweep_columns
 from gpuelm.backend.cuda.layout import MAX_GRID_YZ, MAX_NODES, is_writable_as
 from gpuelm.backend.cuda.selfcheck import KernelError, find_fault
 from gpuelm.backend.errors import DeviceFallbackWarning, cuda_is_required
+from gpuelm.backend.filters import Filters
 from gpuelm.backend.moments import Moments
 from gpuelm.backend.nodes import Rescaling
 from gpuelm.backend.portable import Array
@@ -126,6 +127,20 @@ class CudaBackend(DecomposingBackend):
         if fits and self._verified("predict", dtype, nodes.activation):
             return self._kernels.predict(Z, nodes, coef)
         return super().predict(Z, nodes, coef)
+
+    def load_filters(self, filters: Filters) -> tuple[Filters, Filters]:
+        """On the device for the kernel, and on the host for the portable version."""
+        return filters.to(self.upload), filters
+
+    def convolve(
+        self, Z: Array, lengths: Array, filters: Any, out: Array, shift: Array | None = None
+    ) -> None:
+        on_device, on_host = filters
+        fits = is_writable_as("float32", out) and on_host.size <= MAX_NODES
+        if fits and self._verified("convolve", "float32"):
+            self._kernels.convolve(Z, lengths, on_device, out, shift)
+        else:
+            super().convolve(Z, lengths, on_host, out, shift)
 
     def has_tensor_cores(self) -> bool:
         return math.isfinite(self.rates.half) and self._verified("gemmEx", "float16")

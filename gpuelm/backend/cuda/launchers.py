@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuelm.backend.cuda import layout, sources
 from gpuelm.backend.cuda.layout import HALVES, misalignment, pack_size, stride
+from gpuelm.backend.filters import BANK, BANK_NODES, MIXED, TAPS, THRESHOLDS, Filters
 from gpuelm.backend.nodes import NodeArrays, Rescaling
 from gpuelm.backend.portable import Array
 
@@ -111,6 +112,29 @@ class Launchers:
         self._launch(
             instance_name("features", dtype, nodes.activation.name.upper()), grid, arguments
         )
+
+    def convolve(
+        self, Z: Array, lengths: Array, filters: Filters, out: Array, shift: Array | None
+    ) -> None:
+        """Each length must be from 1 to what its row holds, and each channel must exist."""
+        n_rows, n_banks = Z.shape[0], ceil_div(filters.size, BANK_NODES)
+        self._expect_writable(out, (n_rows, filters.size), np.dtype(np.float32))
+        Z = self._rows(Z, Z.shape, np.float32)
+        arrays = (
+            self._dense(lengths, (n_rows,), np.int64),
+            self._dense(filters.taps, (n_banks, TAPS, BANK), np.float32),
+            self._dense(filters.thresholds, (n_banks, THRESHOLDS, BANK), np.float32),
+            self._dense(filters.channels, (n_banks, MIXED), np.int64),
+            self._dense(filters.mix, (n_banks, MIXED), np.float32),
+            self._dense(filters.dilations, (n_banks,), np.int64),
+            self._dense(filters.differences, (n_banks,), np.int64),
+            self._dense(filters.are_padded, (n_banks,), np.int64),
+            self._dense(filters.scale, (filters.size,), np.float32),
+            self._dense(shift, (filters.size,), np.float32),
+        )
+        sizes = n_rows, int(filters.n_channels), filters.size
+        grid = self._grid(ceil_div(n_rows, THREADS // BANK), n_banks)
+        self._launch("convolve", grid, (out, stride(out), Z, stride(Z), *arrays, *sizes))
 
     def _norms(self, nodes: NodeArrays, squares: Array, n_rows: int, dtype: Any) -> list[Array]:
         """The squared norms of the rows and of the centres, which only radial nodes have."""

@@ -10,6 +10,7 @@ from gpuelm.backend.cuda.gemm import Gemm
 from gpuelm.backend.cuda.launchers import SPAN, SWEEP_THREADS, Launchers
 from gpuelm.backend.cuda.probe import summary
 from gpuelm.backend.errors import has_run_out_of_memory
+from gpuelm.backend.filters import filters_to_check
 from gpuelm.backend.nodes import NodeArrays, Rescaling
 from gpuelm.backend.portable import Backend
 
@@ -61,6 +62,11 @@ def _exercise(
     """Run an operation of `target` on small, fixed, ragged inputs. Return all that it wrote."""
     if operation.endswith("_columns"):
         return _exercise_columns(target, upload, operation, dtype, variant)
+    if operation == "convolve":
+        Z, lengths, filters, shift = filters_to_check()
+        out = upload(np.ones((len(Z), filters.size + 2), np.float32))
+        target.convolve(upload(Z), upload(lengths), filters.to(upload), out[:, 1:-1], upload(shift))
+        return [out]
     rng = np.random.default_rng(0)
 
     def draw(*shape: int, low: float = -1.0, high: float = 1.0) -> Any:

@@ -31,6 +31,7 @@ _KERNELS = {
     "normalize": ("orthogonalize.cu", _PLAIN),
     "greville_update": ("greville.cu", _PLAIN),
     "sketch": ("sketch.cu", _PLAIN),
+    "convolve": ("filters.cu", [""]),
 }
 #: The file of every instance, by its C++ name, such as ``"features<float, RBF>"``.
 INSTANCES = {name + form: file for name, (file, forms) in _KERNELS.items() for form in forms}

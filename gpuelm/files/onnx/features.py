@@ -8,6 +8,7 @@ import numpy as np
 from gpuelm.backend import NodeArrays
 from gpuelm.files.onnx.coding import code, effects
 from gpuelm.files.onnx.graph import Graph
+from gpuelm.files.onnx.series import series_features
 from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.metric import Projection, Ramps, Stretch
@@ -83,6 +84,8 @@ def scaled(graph: Graph, layer: Layer) -> str:
 
 def features(graph: Graph, layer: Layer) -> tuple[list[str], str | None]:
     """Each group's outputs in the layer's dtype, and the further columns of H in float64."""
+    if layer.n_channels:
+        return series_features(graph, layer), None
     Z = links = graph.X
     excess = []
     for stage in layer.stages:

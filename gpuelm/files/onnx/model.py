@@ -13,6 +13,7 @@ from gpuelm.backend import CPU
 from gpuelm.files.onnx.features import features, flag_bad_rows, scaled
 from gpuelm.files.onnx.graph import Graph
 from gpuelm.files.onnx.inputs import add_inputs
+from gpuelm.files.onnx.series import add_series_input
 from gpuelm.hidden.scaling import HARD_LIMIT
 from gpuelm.linalg.convex.losses import LARGEST_EXPONENT
 from gpuelm.prediction.state import Fitted, FittedLayer, Model
@@ -25,7 +26,10 @@ def export(name: str, state: Fitted | FittedLayer) -> Any:
     """The ``onnx.ModelProto`` that ``gpuelm.to_onnx`` describes."""
     onnx = import_optional("onnx", "to_onnx needs the onnx package")
     graph, schema = Graph(onnx), state.schema
-    add_inputs(graph, schema, state.model.layer.coder)
+    if schema.n_channels:
+        add_series_input(graph, state.model.layer)
+    else:
+        add_inputs(graph, schema, state.model.layer.coder)
     metadata = {} if schema.names is None else {"feature_names": schema.names.tolist()}
     if not schema.coding.n_outputs or isinstance(state, FittedLayer):
         _transform(graph, state)

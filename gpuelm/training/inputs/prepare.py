@@ -1,6 +1,7 @@
 """Surveying the rows, and fitting the coding and the scaling of their columns and targets."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpuelm.hidden.scaling import (
     may_share_a_unit,
     varying_columns,
 )
+from gpuelm.hidden.series import fit_channel_scaler
 from gpuelm.hidden.stages import Chain, through_links
 from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_TARGETS, most_levels, sample_rows
 from gpuelm.training.inputs.targets import TargetScaler, fit_target_scaler
@@ -56,11 +58,14 @@ def survey_rows(job: Job, size: int | None = None) -> Survey:
     """One pass that checks X, measures its columns, and samples at most `size` rows."""
     job.progress.stage("Drawing nodes")
     size = size or sample_rows(job.source.row_bytes, job.budget)
-    return survey(job.source, job.seed, size, job.schema.names, job.schema.types is not None)
+    return survey(job.source, job.seed, size, job.schema.measure)
 
 
 def prepare_inputs(job: Job, survey: Survey, least_scale: np.ndarray | None = None) -> Inputs:
     """`least_scale` bounds each column's robust scale from below."""
+    if job.schema.n_channels:
+        targets = fit_target_scaler(survey, job.settings.loss)
+        return Inputs(survey, survey, None, [fit_channel_scaler(survey)], targets)
     spec, types = job.settings.layer, job.schema.types or {}
     is_numeric = ~np.isin(np.arange(job.schema.n_features), list(types))
     kinds: list[str | None] = [spec.scaling]
@@ -83,17 +88,22 @@ def prepare_inputs(job: Job, survey: Survey, least_scale: np.ndarray | None = No
     return Inputs(survey, coded, coder, scalers, fit_target_scaler(survey, job.settings.loss))
 
 
-def examples_of(
-    inputs: Inputs, scaler: Scaler, sample: Sample, seed: int, splits: tuple[int, ...] = ()
-) -> tuple[Examples, np.ndarray]:
-    """Rows of the coded sample as examples, and their scaled inputs before clipping, (m, d)."""
+def targets_of(inputs: Inputs, sample: Sample, seed: int) -> tuple[Any, np.ndarray]:
+    """Sampled rows' targets for a pilot, or None if they have none, and their weights."""
     Y = None
     if sample.y is not None:
         Y = inputs.targets.apply(sample.coding.encode(sample.y))
         Y /= np.abs(Y).max() or 1
         if Y.shape[1] > PILOT_TARGETS:  # a random projection keeps squared errors in proportion
             Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], PILOT_TARGETS))
-    weight = np.maximum(sample.represented_weight / sample.represented_weight.max(), 1e-12)
+    return Y, np.maximum(sample.represented_weight / sample.represented_weight.max(), 1e-12)
+
+
+def examples_of(
+    inputs: Inputs, scaler: Scaler, sample: Sample, seed: int, splits: tuple[int, ...] = ()
+) -> tuple[Examples, np.ndarray]:
+    """Rows of the coded sample as examples, and their scaled inputs before clipping, (m, d)."""
+    Y, weight = targets_of(inputs, sample, seed)
     Z, unclipped = Chain(scaler.stages)(sample.X), Chain(through_links((scaler,)))(sample.X)
     return Examples(Z, Y, weight, varying_columns(inputs.coded), splits), unclipped
 

@@ -22,7 +22,7 @@ from gpuelm.training.selection.blend import blend, weigh
 from gpuelm.training.selection.judging import Split, split_sample
 from gpuelm.training.selection.layers import kernel_layers, smooth_layers, step_layers
 from gpuelm.training.selection.member import Layers, Member, Trial, verdict_on
-from gpuelm.training.selection.search import reshaped, search_nodes
+from gpuelm.training.selection.search import draw_layer, reshaped, search_nodes
 from gpuelm.training.selection.select import fit_readout
 from gpuelm.training.selection.validation import Validation, choose_validation
 
@@ -56,8 +56,7 @@ def _can_shape(splits: list[Split]) -> bool:
 
 
 def _fit_plain(job: Job, inputs: Inputs, validation: Validation) -> tuple[Model, HeldOut]:
-    recipe = search_nodes(job, inputs, validation)
-    layer = recipe.draw_layer(job.settings.layer, job.seed, first_dtype(job))
+    layer = draw_layer(job, inputs, validation, first_dtype(job))
     return fit_readout(Design.of(job, inputs, layer), validation, job.settings)
 
 
@@ -99,7 +98,8 @@ def _side_by_side(
 def _try_members(job: Job, members: list[Member]) -> dict[Member, list[Trial]]:
     """Each member's trial in each split. A member that finds no nodes in one is left out."""
     job.progress.stage("Trying the members")
-    splits, trials = members[0].splits, {}
+    splits = members[0].splits
+    trials: dict[Member, list[Trial | None]] = {}
     # On one split, the kernel member has work for all cores. Unlike members go well side by side,
     # since growing trees holds the GIL.
     kernel, others = members[:1], members[:0:-1]

@@ -1,4 +1,4 @@
-"""The fits of ``ELMRegressor``, ``ELMClassifier`` and ``HiddenLayer``.
+"""The fits of ``ELMRegressor``, ``ELMClassifier`` and ``HiddenLayer``, and of their kin on series.
 
 The device does the work that grows with the rows, or with the cube of the nodes. All else is done
 on the host, on a sample of at most 5,000 rows.
@@ -12,7 +12,7 @@ from gpuelm.training.models.finish import finish, schema_for
 from gpuelm.training.readout.design import Design
 from gpuelm.training.readout.ladder import first_dtype
 from gpuelm.training.readout.losses import check_counts
-from gpuelm.training.selection.search import search_nodes
+from gpuelm.training.selection.search import draw_layer
 from gpuelm.training.selection.select import fit_readout
 from gpuelm.training.selection.validation import choose_validation
 
@@ -31,8 +31,7 @@ def fit_elm(job: Job) -> Fitted:
         validation = choose_validation(job, inputs.survey)
         # Small pilot models settle how the weights are drawn, their scale (the gain), and the
         # ridge of the inputs' direct links to the outputs. The number of nodes is given.
-        recipe = search_nodes(job, inputs, validation)
-        layer = recipe.draw_layer(job.settings.layer, job.seed, first_dtype(job))
+        layer = draw_layer(job, inputs, validation, first_dtype(job))
         # Choose alpha by out-of-sample error, and solve. H is made a block of rows at a time.
         design = Design.of(job, inputs, layer)
         model, held_out = fit_readout(design, validation, job.settings)
@@ -47,6 +46,5 @@ def fit_layer(job: Job, dtype: str) -> FittedLayer:
         job = reserve_layer(job)
         inputs = prepare_inputs(job, survey_rows(job))
         validation = choose_validation(job, inputs.survey)
-        recipe = search_nodes(job, inputs, validation)
-        layer = recipe.draw_layer(job.settings.layer, job.seed, dtype)
+        layer = draw_layer(job, inputs, validation, dtype)
         return FittedLayer(schema_for(job.schema, layer), layer, job.backend.name)

@@ -14,6 +14,7 @@ import numpy as np
 from gpuelm._cache import cached_property
 from gpuelm.backend import CPU
 from gpuelm.hidden.activations import ACTIVATIONS
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, draw_nodes
 from gpuelm.hidden.recipe import Recipe
 from gpuelm.hidden.sampler import Examples, NodeSampler, Sensitivity
@@ -33,6 +34,7 @@ from gpuelm.training.selection.pilots import (
     node_outputs,
     with_surrogate_targets,
 )
+from gpuelm.training.selection.series import draw_series_layer
 from gpuelm.training.selection.validation import Validation
 
 # With fewer rows a pilot is mostly noise, so the search does not start from adaptive nodes.
@@ -252,6 +254,12 @@ def search_nodes(job: Job, inputs: Inputs, validation: Validation) -> Recipe:
         sampler = NodeSampler(choice.init, scaler, examples)
     has_links = bool(spec.direct_links or taper)
     return Recipe(inputs.coder, scaler, sampler, choice.gain, has_links, taper)
+
+
+def draw_layer(job: Job, inputs: Inputs, validation: Validation, dtype: str) -> Layer:
+    if job.schema.n_channels:
+        return draw_series_layer(job, inputs, validation, dtype)
+    return search_nodes(job, inputs, validation).draw_layer(job.settings.layer, job.seed, dtype)
 
 
 def reshaped(job: Job, recipe: Recipe, inputs: Inputs, validation: Validation) -> Recipe:

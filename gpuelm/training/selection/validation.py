@@ -120,6 +120,8 @@ def choose_validation(job: Job, survey: Survey) -> Validation:
         is_useful = 1 < len(np.unique(numbers)) < len(numbers)
         are_given = bool(groups.min() >= 0)
         return Validation(numbers, are_given, alike=numbers) if is_useful else Validation()
+    if job.schema.n_channels:
+        return Validation()
     n_screened = twin_rows(job.settings.layer.n_hidden, job.settings.options.chooses)
     twins = find_twins(survey, job.schema.types or {}, n_screened)
     if twins is not None:

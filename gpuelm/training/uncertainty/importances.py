@@ -20,8 +20,10 @@ from gpuelm.training.inputs.targets import TargetScaler
 
 def find_importances(
     model: Model, survey: Survey, targets: TargetScaler, budget: Budget
-) -> np.ndarray:
-    """One share for each column. A model that ignores them all gives equal shares."""
+) -> np.ndarray | None:
+    """One share for each column of a table. A model that ignores them all gives equal shares."""
+    if model.layer.n_channels:
+        return None
     layer, coder, rng = model.layer, model.layer.coder, np.random.default_rng(0)
     sample = survey.sample.head(gradient_rows(layer.n_inputs, layer.n_nodes, budget))
     coding = layer.filling().stages[:1] if coder or survey.columns.missing.any() else ()

@@ -35,7 +35,10 @@ class Chunk(Rows):
         home = rows.home
         with memory_advice(), home.active():
             batch = rows.read(0, rows.n_rows)
-            check_finite(batch.X, home, schema.names, schema.types is not None)
+            if schema.n_channels:
+                schema.measure(batch.X, home)
+            else:
+                check_finite(batch.X, home, schema.names, schema.types is not None)
         X, y, weight = (move(array, home, CPU) for array in (batch.X, batch.y, batch.weight))
         weight = np.ones(len(y)) if weight is None else np.array(weight)
         numbers = {"X": X, "sample_weight": weight}
@@ -96,6 +99,8 @@ class Chunk(Rows):
         That covers the levels of text too, as a new one gets a higher code.
         """
         if scipy.sparse.issparse(self.X) or scipy.sparse.issparse(later.X):
+            return True
+        if self.X.shape[1] != later.X.shape[1]:  # series of other lengths
             return True
         low, high = np.fmin.reduce(self.X), np.fmax.reduce(self.X)
         return bool(np.mean((low > later.X) | (high < later.X), axis=0).max() < 0.5)

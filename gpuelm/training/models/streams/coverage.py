@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 from gpuelm.data import Sample, Survey
 from gpuelm.data.levels import UNKNOWN
 from gpuelm.hidden.coder import GAP, Coder
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import column_quantiles, varying_columns
 
 # Without drift, at most the share `_TAIL` of rows lies beyond a bound. The bounds are quantiles,
@@ -60,6 +61,14 @@ class Coverage:
             is_unseen[j] = not len(entries)
         awake = np.where([is_unseen, columns.missing == 0], 0, -1)
         return cls(low - margin, high + margin, awake, n_rows)
+
+    @classmethod
+    def of_layer(cls, survey: Survey, layer: Layer, n_rows: int) -> "Coverage":
+        """A layer that is never drawn again has no use for bounds."""
+        if layer.may_be_redrawn:
+            return cls.of(survey, layer.coder, n_rows)
+        low, high = survey.columns.minimum, survey.columns.maximum
+        return cls(low, high, np.full((2, len(low)), -1), n_rows)
 
     def _counts(self, sample: Sample) -> np.ndarray:
         """How many rows lie below and above the bounds of each column: (2, n_features)."""

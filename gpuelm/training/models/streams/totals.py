@@ -23,7 +23,7 @@ from gpuelm.training.memory import reserve_layer
 from gpuelm.training.models.streams.coverage import Coverage
 from gpuelm.training.readout.centering import Centering
 from gpuelm.training.readout.design import Design
-from gpuelm.training.selection.search import search_nodes
+from gpuelm.training.selection.search import draw_layer
 from gpuelm.training.selection.validation import choose_validation
 
 # A column has narrowed if its scale, measured on so many rows, has fallen by this factor.
@@ -126,11 +126,10 @@ def empty_totals(
     """Draw a layer, as a plain fit does, for surveyed rows that stand for `n_rows`."""
     job = reserve_layer(job)
     inputs = prepare_inputs(job, survey, least_scale)
-    recipe = search_nodes(job, inputs, choose_validation(job, survey))
     dtype = job.settings.dtype.replace("auto", "float64")
-    layer = recipe.draw_layer(job.settings.layer, job.seed, dtype)
+    layer = draw_layer(job, inputs, choose_validation(job, survey), dtype)
     centering = Centering.of(job, inputs, layer)
-    return Totals(layer, centering, np.zeros(()), survey, Coverage.of(survey, layer.coder, n_rows))
+    return Totals(layer, centering, np.zeros(()), survey, Coverage.of_layer(survey, layer, n_rows))
 
 
 def add_rows(job: Job, totals: Totals, sources: Sequence[Source]) -> Totals:
@@ -159,8 +158,10 @@ def extend(job: Job, totals: Totals, sources: Sequence[Source]) -> Totals | None
     with job.running():
         totals = totals.recoded(job.schema.coding)
         whole, new, _ = survey_sources(job, totals.survey, sources)
-        coverage, has_left = totals.coverage.after(new, totals.layer.coder, whole.columns.count)
-        if has_left and totals.layer.init != "given":
+        coverage, has_left = totals.coverage, False
+        if totals.layer.may_be_redrawn:
+            coverage, has_left = coverage.after(new, totals.layer.coder, whole.columns.count)
+        if has_left:
             return None
         return add_rows(job, replace(totals.with_survey(whole), coverage=coverage), sources)
 
@@ -169,7 +170,7 @@ def has_narrowed(totals: Totals) -> bool:
     """Whether the rows that still count, and the latest of them too, have shrunk in some column to
     a small part of the scale that the nodes were drawn for."""
     layer, sample = totals.layer, totals.survey.sample
-    if layer.scaler.kind != "robust" or layer.init == "given" or issparse(sample.X):
+    if layer.scaler.kind != "robust" or not layer.may_be_redrawn or issparse(sample.X):
         return False
     if totals.n_rows <= totals.coverage.quiet_until:
         return False

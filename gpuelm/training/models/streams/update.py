@@ -78,7 +78,7 @@ def require_stream_memory(job: Job) -> None:
     shape = job.shape("float64")
     size = gram_solver_bytes(shape, job.settings.options, job.backend)
     size += stream_bytes(shape.n_columns)
-    budget = beside_layer(job.budget, job.source.n_features, job.settings.layer.n_hidden)
+    budget = beside_layer(job.budget, job.node_weights, job.settings.layer.n_hidden)
     purpose = f"Keeping the statistics of {shape.n_columns:,} hidden columns"
     budget.require(size, purpose, "Lower n_hidden")
 
