@@ -109,3 +109,31 @@ class InCuml(InCupy):
         self.coef = ridge.coef_.reshape(-1, len(self.bias)).T
         self.intercept = self.take(ridge.intercept_)
         return self
+
+
+def filters_in_torch(Z, filters, memory):
+    """The convolutional nodes of series of one channel and one length, (n, T)."""
+    torch = require("torch")
+    arrays = filters.taps.transpose(0, 2, 1)[:, :, None], filters.thresholds[..., None]
+    taps, thresholds = (torch.tensor(array.copy(), device=Z.device) for array in arrays)
+
+    def bank(signal, number):
+        signal = signal.diff() if filters.differences[number] else signal
+        dilation = int(filters.dilations[number])
+        is_padded = filters.are_padded[number] or signal.shape[2] <= 8 * dilation
+        options = {"dilation": dilation, "padding": 4 * dilation * int(is_padded)}
+        outputs = torch.nn.functional.conv1d(signal, taps[number], **options)
+        is_above, n = outputs[:, None] > thresholds[number], outputs.shape[2]
+        clock = torch.arange(1, n + 1, dtype=torch.int16, device=Z.device)
+        runs = clock - (clock * ~is_above).cummax(-1).values
+        share = is_above.sum(-1) / n
+        pooled = (
+            share.sqrt() - (1 - share).sqrt(),
+            (runs == 1).sum(-1) / n,
+            (runs.amax(-1) / n).sqrt(),
+        )
+        return torch.cat(pooled, dim=1).flatten(1)
+
+    parts = Z[:, None].split(max(1, memory // (5000 * Z.shape[1])))
+    H = torch.cat([torch.cat([bank(part, i) for i in range(len(taps))], dim=1) for part in parts])
+    return H[:, : filters.size] * torch.tensor(filters.scale, device=Z.device)

@@ -5,6 +5,7 @@ of ``fit`` and ``predict`` together. aeon's results are cached, unless --refresh
 """
 
 import argparse
+import resource
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ from bench import cache
 from bench.machine import describe_machine
 from bench.peers import require
 from bench.tables import table
+from bench.timing import in_fresh_process
 from gpuelm import SequenceELMClassifier, SequenceLayer
 from gpuelm.backend import CPU
 
@@ -143,28 +145,29 @@ def features(options):
         print(f"{name}: {ours:.2f} s, {theirs / ours:.1f} times as fast as MiniRocket")
 
 
-def large(options):
+def _fit_file(n_series):
     """Noisy waves of three periods, from an HDF5 file. The peak is the whole process's."""
-    import resource
-
     rng, h5py = np.random.default_rng(0), require("h5py")
+
+    def waves(y):
+        angles = np.arange(128) / (4 + y[:, None] / 4) + rng.uniform(0, 7, (len(y), 1))
+        return np.sin(angles) + rng.standard_normal(angles.shape)
+
+    with tempfile.TemporaryDirectory() as folder, h5py.File(f"{folder}/x.h5", "w") as file:
+        X, y = file.create_dataset("X", (n_series, 128), "f4"), rng.integers(3, size=n_series)
+        for start in range(0, n_series, 5000):
+            X[start : start + 5000] = waves(y[start : start + 5000])
+        start = time.perf_counter()
+        model = SequenceELMClassifier(random_state=0).fit(X, y)
+        seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    accuracy = model.score(waves(y[:5000]), y[:5000])
+    return f"{seconds:.1f} s, {peak / 1e6:,.0f} MB, solver {model.solver_}, accuracy {accuracy:.3f}"
+
+
+def large(options):
     for n_series in options.most_series // 10, options.most_series:
-        with tempfile.TemporaryDirectory() as folder, h5py.File(f"{folder}/x.h5", "w") as file:
-            X, y = file.create_dataset("X", (n_series, 128), "f4"), rng.integers(3, size=n_series)
-            for rows in np.array_split(np.arange(n_series), 50):
-                waves = np.sin(
-                    np.arange(128) / (4 + y[rows, None] / 4) + rng.uniform(0, 7, (len(rows), 1))
-                )
-                X[rows[0] : rows[-1] + 1] = waves + rng.standard_normal(waves.shape)
-            start = time.perf_counter()
-            model = SequenceELMClassifier(random_state=0).fit(X, y)
-            seconds, peak = (
-                time.perf_counter() - start,
-                resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-            )
-            print(
-                f"{n_series:,} series: {seconds:.1f} s, {peak * 1024 / 1e6:,.0f} MB, {model.solver_}"
-            )
+        print(f"{n_series:,} series: {in_fresh_process(_fit_file, n_series)}")
 
 
 def main():

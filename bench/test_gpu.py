@@ -16,17 +16,18 @@ import numpy as np
 import pytest
 
 from bench import operations
-from bench.by_hand import InCuml, InCupy, InTorch
+from bench.by_hand import InCuml, InCupy, InTorch, filters_in_torch
 from bench.fixed import choices, ours
 from bench.operations import HALF, share_of_ceiling, time_operation
-from bench.peers import NotRun, require_memory
+from bench.peers import NotRun, require, require_memory
 from bench.results import Rows
 from bench.tables import share, show, speeds, table, target, targets
 from bench.tasks import draw_nodes, friedman
 from gpuelm import ELMRegressor
-from gpuelm.backend import cuda
+from gpuelm.backend import CPU, cuda
 from gpuelm.backend.cuda.dense import DenseBackend
 from gpuelm.backend.errors import CudaUnavailableError, cuda_is_required
+from gpuelm.hidden.filter_draw import draw_filters
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,39 @@ def _to_host(predicted):
     return predicted if isinstance(predicted, np.ndarray) else predicted.get()
 
 
+def _seconds(cupy, function):
+    cupy.cuda.Device(0).synchronize()
+    start = time.perf_counter()
+    function()
+    cupy.cuda.Device(0).synchronize()
+    return time.perf_counter() - start
+
+
+@pytest.mark.parametrize("model", ["gpuelm", "PyTorch"])
+def test_series(model, cupy, record, quick, say, pytestconfig):
+    """Convolutional nodes alone. The note gives the share of them that agree with the CPU's."""
+    n_series, length, n_nodes = (20, 40, 200) if quick else (10_000, 500, 10_000)
+    job = f"{n_nodes:,} convolutional nodes on {n_series:,} series of length {length}"
+    rng, backend = np.random.default_rng(0), cuda.get_backend(0)
+    Z = rng.standard_normal((n_series, length), np.float32).cumsum(axis=1) / 10
+    nodes = draw_filters(Z, 1, n_nodes, rng)
+    record(model=model)
+    if model == "gpuelm":
+        function = partial(nodes.on(backend, "float32").outputs, cupy.asarray(Z))
+    else:
+        device = "cpu" if pytestconfig.getoption("emulated") else "cuda"
+        series = require("torch").tensor(Z, device=device)
+        function = partial(filters_in_torch, series, nodes.filters, backend.available_memory())
+    found, expected = _to_host(function()[:20]), nodes.on(CPU, "float32").outputs(Z[:20])
+    agreement = np.isclose(found, expected, atol=1e-4).mean()
+    seconds = min(_seconds(cupy, function) for _ in range(3))
+    row = {"job": job, "model": model, "rows": n_series, "note": f"{agreement:.2%} agree"}
+    record(race=[row | {"seconds": seconds}])
+    say(f"{job}: {model}: {show(seconds)} s, {row['note']} ")
+    _release_memory(cupy)
+    assert agreement > 0.999 or model != "gpuelm"  # PyTorch convolves in TF32
+
+
 def _enter(model, job, task, nodes, X, y, cupy):
     """Fit once, which compiles the kernels. Return the function to time, and the model's row."""
     if model in PEERS:
@@ -187,13 +221,7 @@ def test_race(job, cupy, record, quick, say, seconds_left):
     rows, functions, faults = {}, {}, []
     record(race=[])
 
-    def run(function):
-        cupy.cuda.Device(0).synchronize()
-        start = time.perf_counter()
-        function()
-        cupy.cuda.Device(0).synchronize()
-        return time.perf_counter() - start
-
+    run = partial(_seconds, cupy)
     # A fit in float32 takes about this long, from the time of a product of a thousandth its size.
     A = backend.zeros((job.n_rows // 10, (job.n_hidden or 1000) // 10), "float32")
     slowest = 0 if quick else 1000 * min(run(lambda: A.T @ A) for _ in range(2))

@@ -31,6 +31,14 @@ __device__ __forceinline__ double reciprocal(double x) { return __drcp_rn(x); }
 __device__ __forceinline__ float exponential(float x) { return __expf(x); }
 __device__ __forceinline__ double exponential(double x) { return exp(x); }
 
+// sqrt() calls a subroutine for special arguments. This is good to a few ulps, and adds a number
+// far below any argument that matters, so that 0 gives 0.
+template <typename T>
+__device__ __forceinline__ T root(T x) {
+    const T finite = x > T(1e30) ? T(1e30) : x;
+    return finite * rsqrt(finite + T(sizeof(T) == 4 ? 1e-30 : 1e-300));
+}
+
 // The sum over a warp, in every lane. All 32 lanes must call it.
 template <typename T>
 __device__ __forceinline__ T warp_sum(T x) {

@@ -10,15 +10,16 @@ struct Mixture {
     int channels[MIXED];
     float weights[MIXED];
     index_t n_channels;
-
-    __device__ __forceinline__ float at(const float* series, index_t t) const {
-        float sum = 0;
-#pragma unroll
-        for (int c = 0; c < MIXED; ++c)
-            if (weights[c] != 0) sum += weights[c] * series[t * n_channels + channels[c]];
-        return sum;
-    }
 };
+
+__device__ __forceinline__ float mixed(const Mixture& mixture, const float* series, index_t t) {
+    float sum = 0;
+#pragma unroll
+    for (int c = 0; c < MIXED; ++c)
+        if (mixture.weights[c] != 0)
+            sum += mixture.weights[c] * series[t * mixture.n_channels + mixture.channels[c]];
+    return sum;
+}
 
 // out[i, j] <- node j of series i, times scale[j], less shift[j] unless that is null.
 //
@@ -46,7 +47,8 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
 #pragma unroll
     for (int k = 0; k < TAPS; ++k) w[k] = taps[(bank * TAPS + k) * BANK + filter];
 #pragma unroll
-    for (int b = 0; b < THRESHOLDS; ++b) limits[b] = thresholds[(bank * THRESHOLDS + b) * BANK + filter];
+    for (int b = 0; b < THRESHOLDS; ++b)
+        limits[b] = thresholds[(bank * THRESHOLDS + b) * BANK + filter];
 #pragma unroll
     for (int c = 0; c < MIXED; ++c) {
         mixture.channels[c] = int(channels[bank * MIXED + c]);
@@ -74,11 +76,12 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
             __syncthreads();  // the earlier tile has been read
 #pragma unroll 2
             for (int place = filter; place < TAPS * TIMES; place += BANK) {
-                const index_t t = skipped + start + place % TIMES + place / TIMES * dilation - margin;
+                const int tap = place / TIMES;
+                const index_t t = skipped + start + place % TIMES + tap * dilation - margin;
                 float value = 0;
                 if (0 <= t && t < length) {
-                    value = mixture.at(series, t);
-                    if (is_differenced) value = mixture.at(series, smaller(t + 1, last)) - value;
+                    value = mixed(mixture, series, t);
+                    if (is_differenced) value = mixed(mixture, series, smaller(t + 1, last)) - value;
                 }
                 windows[member][place] = value;
             }
@@ -104,12 +107,14 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
         const float inverse = reciprocal(float(count));
 #pragma unroll
         for (int b = 0; b < THRESHOLDS; ++b) {
-            const float share = sqrtf(above[b] * inverse) - sqrtf((count - above[b]) * inverse);
-            const float pooled[] = {share, n_runs[b] * inverse, sqrtf(longest[b] * inverse)};
+            const float share = above[b] * inverse, rest = (count - above[b]) * inverse;
+            const float pooled[] = {root(share) - root(rest), n_runs[b] * inverse,
+                                    root(longest[b] * inverse)};
 #pragma unroll
             for (int p = 0; p < 3; ++p) {
                 const index_t j = bank * BANK_NODES + (p * THRESHOLDS + b) * BANK + filter;
-                if (j < n_nodes) out[row * out_stride + j] = pooled[p] * scale[j] - (shift ? shift[j] : 0);
+                if (j < n_nodes)
+                    out[row * out_stride + j] = pooled[p] * scale[j] - (shift ? shift[j] : 0);
             }
         }
     }

@@ -24,14 +24,6 @@ __device__ __forceinline__ double sine(double z) {
     return (whole == 2 * rint(0.5 * whole) ? x : -x) * series;
 }
 
-// sqrt() calls a subroutine for special arguments. This is good to a few ulps, and adds a number
-// far below any squared distance that matters, so that 0 gives 0.
-template <typename T>
-__device__ __forceinline__ T root(T x) {
-    const T finite = x > T(1e30) ? T(1e30) : x;
-    return finite * rsqrt(finite + T(sizeof(T) == 4 ? 1e-30 : 1e-300));
-}
-
 // What node_output needs of a node: its bias, or -1 / width² if it is radial.
 template <Activation G, typename T>
 __device__ __forceinline__ T node_constant(T bias) {

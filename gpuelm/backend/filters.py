@@ -90,9 +90,9 @@ def _bank_nodes(backend: "Backend", Z: Array, lengths: Array, filters: Filters, 
         windows = xp.stack([_signal(xp, series, lengths, t, is_differenced) for t in times], axis=1)
         is_above = (taps @ windows)[:, None, :, :] > limits[:, :, None]
         is_above = backend.cast(is_above & (steps < n_times)[:, None, None, :], "float32")
-        # A run's length is the count so far, less the count at the last time below.
-        counts = xp.cumulative_sum(is_above, axis=-1) + backend.cast(run, "float32")
-        runs = counts - _running_maximum(xp, counts * (1 - is_above))
+        # A run's length is the time since the last one below.
+        clock = backend.cast(run + backend.cast(steps - start + 1, "float64"), "float32")
+        runs = clock - _running_maximum(xp, clock * (1 - is_above))
         above += xp.sum(is_above, axis=-1, keepdims=True)
         n_runs += xp.sum(backend.cast(runs == 1, "float32"), axis=-1, keepdims=True)
         run = backend.cast(runs[..., -1:], "float64")

@@ -13,6 +13,7 @@ from gpuelm.estimators.hidden_layer import fitted_layer
 from gpuelm.estimators.parameters import read_count
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.prediction.answers import features
+from gpuelm.training.job import Settings
 
 
 class _OnSeries(LayerEstimator):
@@ -88,6 +89,11 @@ class SequenceLayer(TransformerMixin, _OnSeries):
 
 
 class _SequenceELM(_OnSeries, OneSolve):
+    def _settings(self, stream: str = "resumable=True") -> Settings:
+        # The nodes have variance 1. The best ridge is mostly near a tenth of a row's squared norm.
+        settings = super()._settings(stream)
+        return settings.with_options(start_alpha=settings.layer.n_hidden / 10)
+
     @property
     def hidden_layer_(self) -> SequenceLayer:
         return self._as_transformer(SequenceLayer, self._fitted().model.layer.groups[0].size)

@@ -14,7 +14,7 @@ from gpuelm.linalg.problem import Blocks, Problem
 from gpuelm.linalg.rounding import checked_squares
 from gpuelm.planner.blocks import Pass
 
-_FLUSH_ROWS = 8192
+_FLUSH_ROWS, _CORNER = 8192, 256
 _MAX_DOUBLINGS = 47
 
 
@@ -106,7 +106,10 @@ def gather_int8_gram(problem: Problem) -> tuple[Array, Rounding]:
     """
     backend, both = problem.backend, problem.total(partial(gather_integer_gram, bits=8))
     gram, noise = both[:-1, :], both[-1, :]
-    gram -= backend.xp.eye(gram.shape[0], dtype=gram.dtype, device=backend.device) * noise
+    for start in range(0, gram.shape[0], _CORNER):  # a whole diagonal matrix would be as large
+        corner = slice(start, min(start + _CORNER, gram.shape[0]))
+        identity = backend.xp.eye(corner.stop - start, dtype=gram.dtype, device=backend.device)
+        gram[corner, corner] -= identity * noise[corner]
     return gram, Rounding.averaged(problem)._replace(noise=backend.to_host(noise))
 
 

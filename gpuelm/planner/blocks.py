@@ -12,6 +12,7 @@ from gpuelm.planner.shape import Shape
 #: The time to read an entry in a sweep, and to compute one for a block, in flops.
 SWEEP_FLOPS, _MAKING_FLOPS = 30, 100
 _MIN_BLOCK_ROWS, _PREFERRED_BLOCK_ROWS = 64, 512
+_WIDEST_OWN_GRAM = 6000
 
 #: Workers, and the rows in a block.
 Pass = tuple[int, int]
@@ -66,7 +67,9 @@ class Passes:
     def gram(self) -> Pass:
         shape = self.shape
         # With few rows, a matrix for each worker costs more than one worker's shared updates do.
-        flops = shape.width**2 if shape.n_rows > 2 * shape.width else 0
+        # With many columns those are as quick, and spare the memory.
+        is_shared = shape.n_rows <= 2 * shape.width or shape.width > _WIDEST_OWN_GRAM
+        flops = 0 if is_shared else shape.width**2
         return self._plan(flops, gram_bytes(shape), self.budget.limit)
 
     def half_gram(self) -> Pass:

@@ -1,17 +1,65 @@
 // Convolutional nodes. Each lane has a filter, whose outputs are pooled as they are computed.
 #include "kernels.h"
 
-// What is pooled of the times at which an output is above one threshold.
+// Times are pooled a tile at a time, in 16 bits. A lane's two halves serve the two thresholds.
+enum { TILE = 256, TIMES = 6 };
+_Static_assert(THRESHOLDS == 2, "a lane has two halves");
+
+// Of the times above a threshold: their number, their runs, the latest run's length and the most.
 struct pools {
-    integers count, n_runs, run, longest, was_above;
+    integers count, n_runs, run, longest;
+};
+struct tile_pools {
+    shorts count, n_runs, run, longest, was_above;
 };
 
-INLINE void pool(struct pools *p, integers is_above) {  // a true comparison is -1
+INLINE void pool(struct tile_pools *p, floats output, const floats *limits) {
+    const shorts is_above = halves(output > limits[0], output > limits[1]);  // -1 where true
     p->count -= is_above;
     p->n_runs -= is_above & ~p->was_above;
     p->run = (p->run - is_above) & is_above;
     p->longest = larger(p->longest, p->run);
     p->was_above = is_above;
+}
+
+INLINE integers half(shorts x, int which) { return (integers)((words)x >> 16 * which) & 0xffff; }
+
+// Add `n_times` outputs, whose first taps lie at x, x + 1, ..., to both thresholds' pools.
+INLINE void pool_tile(struct pools *pools, const float *x, int64_t n_times, int64_t dilation,
+                      const float *taps, const floats *limits) {
+    // A run that comes in counts as TILE long at most. No other can pass TILE, so one that does
+    // gets the rest back.
+    integers rest[THRESHOLDS];
+    UNROLLED(b, THRESHOLDS) rest[b] = (pools[b].run - TILE) & (pools[b].run > TILE);
+    struct tile_pools tile = {0};
+    tile.run = (shorts)((pools[0].run - rest[0]) | (pools[1].run - rest[1]) << 16);
+    tile.was_above = tile.run > 0;
+
+    int64_t t = 0;
+    for (; t + TIMES <= n_times; t += TIMES) {
+        floats outputs[TIMES];
+        UNROLLED(s, TIMES) outputs[s] = load(taps, LANES) * x[t + s];
+        const float *window = x + t;
+        for (int k = 1; k < TAPS; k++) {
+            window += dilation;
+            UNROLLED(s, TIMES) outputs[s] += load(taps + k * BANK, LANES) * window[s];
+        }
+        UNROLLED(s, TIMES) pool(&tile, outputs[s], limits);
+    }
+    for (; t < n_times; t++) {
+        floats output = load(taps, LANES) * x[t];
+        for (int k = 1; k < TAPS; k++) output += load(taps + k * BANK, LANES) * x[t + k * dilation];
+        pool(&tile, output, limits);
+    }
+
+    UNROLLED(b, THRESHOLDS) {
+        integers run = half(tile.run, b), longest = half(tile.longest, b);
+        longest += rest[b] & (longest > TILE);
+        pools[b].count += half(tile.count, b);
+        pools[b].n_runs += half(tile.n_runs, b);
+        pools[b].run = run + (rest[b] & (run > TILE));
+        pools[b].longest += (longest - pools[b].longest) & (longest > pools[b].longest);
+    }
 }
 
 // Write a bank's signal between two margins of zeros, and return its length.
@@ -20,7 +68,11 @@ static int64_t write_signal(const struct filters *filters, int64_t bank, const f
     const int64_t *channels = filters->channels + bank * MIXED;
     const float *mix = filters->mix + bank * MIXED;
     float *signal = room + margin;
-    for (int64_t t = 0; t < length; t++) signal[t] = mix[0] * series[t * filters->n_channels + channels[0]];
+    if (filters->n_channels == 1)  // without a stride, the compiler uses vectors
+        for (int64_t t = 0; t < length; t++) signal[t] = mix[0] * series[t];
+    else
+        for (int64_t t = 0; t < length; t++)
+            signal[t] = mix[0] * series[t * filters->n_channels + channels[0]];
     for (int c = 1; c < MIXED; c++)
         for (int64_t t = 0; mix[c] != 0 && t < length; t++)
             signal[t] += mix[c] * series[t * filters->n_channels + channels[c]];
@@ -39,22 +91,11 @@ static int64_t write_signal(const struct filters *filters, int64_t bank, const f
 // The nodes of LANES filters, from `count` outputs whose first taps lie at x, x + 1, ...
 static void pool_filters(const float *x, int64_t count, int64_t dilation, const float *taps,
                          const float *thresholds, float *nodes) {
-    enum { TILE = 256 };
-    floats w[TAPS], limits[THRESHOLDS], outputs[TILE];
+    floats limits[THRESHOLDS];
     struct pools pools[THRESHOLDS] = {0};
-    UNROLLED(k, TAPS) w[k] = load(taps + k * BANK, LANES);
     UNROLLED(b, THRESHOLDS) limits[b] = load(thresholds + b * BANK, LANES);
-    // Two loops over a tile, since AVX2 has too few registers for both the taps and the pools.
-    for (int64_t first = 0; first < count; first += TILE, x += TILE) {
-        const int64_t n_times = least(count - first, TILE);
-        for (int64_t t = 0; t < n_times; t++) {
-            floats sum = w[0] * x[t];
-            UNROLLED(k, TAPS - 1) sum += w[k + 1] * x[t + (k + 1) * dilation];
-            outputs[t] = sum;
-        }
-        for (int64_t t = 0; t < n_times; t++)
-            UNROLLED(b, THRESHOLDS) pool(&pools[b], outputs[t] > limits[b]);
-    }
+    for (int64_t first = 0; first < count; first += TILE)
+        pool_tile(pools, x + first, least(count - first, TILE), dilation, taps, limits);
     UNROLLED(b, THRESHOLDS) {
         const float inverse = 1 / (float)count;
         floats above = __builtin_convertvector(pools[b].count, floats);
@@ -72,11 +113,12 @@ void convolve(const struct filters *filters, int64_t first_bank, int64_t last_ba
               int64_t n_rows, int64_t z_stride, const int64_t *lengths, const float *shift,
               float *out, int64_t stride, float *room) {
     for (int64_t i = 0; i < n_rows; i++) {
+        const float *series = Z + i * z_stride;
         for (int64_t bank = first_bank; bank < last_bank; bank++) {
             // Taps further apart than the series is long would only read zeros.
             const int64_t dilation = least(filters->dilations[bank], lengths[i]);
             const int64_t margin = TAPS / 2 * dilation;
-            const int64_t length = write_signal(filters, bank, Z + i * z_stride, lengths[i], margin, room);
+            const int64_t length = write_signal(filters, bank, series, lengths[i], margin, room);
             const int64_t skipped = !filters->are_padded[bank] && length > 2 * margin ? margin : 0;
             float nodes[BANK_NODES];
             for (int lane = 0; lane < BANK; lane += LANES)

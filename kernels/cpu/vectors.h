@@ -31,6 +31,7 @@ enum { PANEL = LANES * VECTORS };
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 // Unlike signed integers, these may wrap around and be shifted.
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
@@ -98,12 +99,23 @@ INLINE floats square_root(floats x) {
 #endif
 
 #if defined(X86)
-INLINE integers larger(integers a, integers b) {
-    return (integers)X86(max_epi32)((x86_integers)a, (x86_integers)b);
+INLINE shorts larger(shorts a, shorts b) {
+    return (shorts)X86(max_epi16)((x86_integers)a, (x86_integers)b);
 }
+#elif defined(NEON)
+INLINE shorts larger(shorts a, shorts b) { return vmaxq_s16(a, b); }
 #else
-INLINE integers larger(integers a, integers b) { return (a & (a > b)) | (b & (a <= b)); }
+INLINE shorts larger(shorts a, shorts b) { return (a & (a > b)) | (b & (a <= b)); }
 #endif
+
+// The low half of each lane from one vector, and the high half from another.
+INLINE shorts halves(integers low, integers high) {
+#if defined(AVX2)
+    return (shorts)_mm256_blend_epi16((x86_integers)low, (x86_integers)high, 0xaa);
+#else
+    return (shorts)((low & 0xffff) | (high & ~0xffff));
+#endif
+}
 
 // Adding this to a number below 2²² rounds it to an integer, which the sum's low bits then hold
 // in two's complement.

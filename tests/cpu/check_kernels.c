@@ -188,7 +188,46 @@ static void check_block(struct block block) {
     free_arrays();
 }
 
+// One bank on a series of small integers, so that no output falls on a threshold.
+static void check_convolve(int64_t n, int64_t dilation, int64_t is_differenced, int64_t is_padded) {
+    enum { SIZE = BANK_NODES - 5 };
+    float *z = draw(2 * n), *taps = draw(TAPS * BANK), *limits = draw(THRESHOLDS * BANK);
+    float *scale = draw(SIZE), *out = zeros(SIZE, sizeof *out), *u = zeros(n, sizeof *u);
+    EACH(i, 2 * n) z[i] = 40 < i && i < 1500 ? 1 : rintf(3 * z[i]);
+    EACH(i, TAPS * BANK) taps[i] = rintf(3 * taps[i]);
+    EACH(i, THRESHOLDS * BANK) limits[i] = rintf(3 * limits[i]) + 0.5f;
+    const float mix[MIXED] = {1, 0, -2};
+    const int64_t channels[MIXED] = {1, 1, 0};
+    const struct filters filters = {taps,      limits,          mix,        scale, channels,
+                                    &dilation, &is_differenced, &is_padded, 2,     SIZE};
+    convolve(&filters, 0, 1, z, 1, 2 * n, &n, NULL, out, SIZE, zeros(TAPS * n + 1, sizeof(float)));
+
+    EACH(t, n) u[t] = z[2 * t + 1] - 2 * z[2 * t];
+    if (is_differenced) EACH(t, n) u[t] = u[least(t + 1, n - 1)] - u[t];
+    const int64_t length = n - (is_differenced && n > 1), margin = TAPS / 2 * dilation;
+    const int64_t skipped = !is_padded && length > 2 * margin ? margin : 0;
+    EACH(j, THRESHOLDS * BANK) {
+        double above = 0, n_runs = 0, run = 0, longest = 0, count = length - 2 * skipped;
+        for (int64_t t = skipped; t < length - skipped; t++) {
+            double sum = 0;
+            EACH(k, TAPS) {
+                const int64_t s = t + k * dilation - margin;
+                if (0 <= s && s < length) sum += taps[k * BANK + j % BANK] * u[s];
+            }
+            run = sum > limits[j] ? run + 1 : 0;
+            above += run > 0, n_runs += run == 1, longest = fmax(longest, run);
+        }
+        const double pooled[] = {sqrt(above / count) - sqrt(1 - above / count), n_runs / count,
+                                 sqrt(longest / count)};
+        for (int64_t p = 0, node = j; node < SIZE; p++, node += THRESHOLDS * BANK)
+            expect("convolve", out[node], pooled[p] * scale[node], 4 * FLT_EPSILON);
+    }
+    free_arrays();
+}
+
 int main(void) {
+    const int64_t lengths[] = {1, 2, 17, 1001}, dilations[] = {1, 2, 90};
+    EACH(i, 4) EACH(d, 3) EACH(form, 4) check_convolve(lengths[i], dilations[d], form % 2, form / 2);
     // Rows, inputs, nodes and stored columns.
     const int64_t shapes[][4] = {{1, 1, 1, 0}, {7, 3, 64, 1}, {29, 17, 67, 70}, {101, 2, 15, 2}};
     for (int64_t g = SIGMOID; g <= CAUCHY; g++) {

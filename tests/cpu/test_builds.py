@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuelm.backend import filters
 from gpuelm.backend.cpu import library, variants
 from tests.harness.tools import missing
 
@@ -50,6 +51,10 @@ def test_python_and_c_declare_the_same():
     header = (FOLDER / "kernels.h").read_text("utf-8")
     assert f"STRIP = {library.STRIP} " in header and f"RUN_WORDS = {library.RUN_WORDS} " in header
     assert ", ".join(library.ACTIVATIONS).upper() in (FOLDER / "activations.h").read_text("utf-8")
+    sizes = ", ".join(
+        f"{n} = {getattr(filters, n)}" for n in ("BANK", "TAPS", "THRESHOLDS", "MIXED")
+    )
+    assert sizes in header and sizes in (FOLDER.parent / "filters.cu").read_text("utf-8")
     assert set(variants.VARIANTS) == {*X86, *ARM}
     declared = {
         name: [] if listed == "void" else ["*" in part for part in listed.split(",")]

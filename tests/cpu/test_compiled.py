@@ -14,6 +14,7 @@ from gpuelm.backend.cpu import CPU, compiled, variants
 from gpuelm.backend.errors import DeviceFallbackWarning
 from gpuelm.backend.portable import Backend
 from gpuelm.hidden.activations import ACTIVATIONS
+from tests import series
 from tests.harness.tools import missing, require_module
 from tests.helpers import curved, fixed_layer, layer, node_arrays
 
@@ -220,3 +221,20 @@ def test_an_unknown_variant_is_refused(use_cpu_kernels):
     use_cpu_kernels("baseline")
     with pytest.raises(ValueError, match=r"GPUELM_CPU_KERNELS is 'fast'.*auto, none"):
         use_cpu_kernels("fast")
+
+
+@pytest.mark.parametrize("shape", series.SHAPES)
+def test_convolve(kernels, shape, monkeypatch):
+    monkeypatch.setattr(compiled, "_FLOPS_IN_A_CALL", 1)
+    Z, lengths, filters = series.integer_problem(*shape)
+    out, shift = np.zeros((len(Z), filters.size + 2), "f4"), np.arange(filters.size, dtype="f4") % 3
+    kernels.convolve(Z, lengths, filters, out[:, 1:-1], shift)
+    expected = series.nodes_by_definition(Z, lengths, filters) - shift
+    assert_allclose(out, np.pad(expected, ((0, 0), (1, 1))), atol=20 * EPS)
+
+
+def test_a_run_may_be_longer_than_16_bits_count(kernels):
+    Z, lengths, filters = series.integer_problem([70_000], 1, [1], 96)
+    Z[:, :68_000], out = 1, np.zeros((1, 96), "f4")
+    kernels.convolve(Z, lengths, filters, out, None)
+    assert_allclose(out, series.nodes_by_definition(Z, lengths, filters), atol=20 * EPS)

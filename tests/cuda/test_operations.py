@@ -10,6 +10,7 @@ import scipy.special
 
 from gpuelm.backend.cuda import get_backend
 from gpuelm.hidden.activations import ACTIVATIONS
+from tests import series
 from tests.harness.standin.array import wrap
 from tests.helpers import layer, node_arrays
 
@@ -473,3 +474,13 @@ def test_a_matrix_of_more_than_2_to_the_31_entries(use_cupy):
         U, V = gpu.zeros((1, n_rows), "float32"), cupy.ones((1, n_nodes), "float32")
         gpu.sweep(H, V, U, gpu.zeros((1,), "float32"), None)
         np.testing.assert_array_equal(U.get(), n_nodes * Z.T)
+
+
+@pytest.mark.parametrize("shape", series.SHAPES)
+def test_convolve(gpu, shape):
+    Z, lengths, filters = series.integer_problem(*shape)
+    out, shift = gpu.zeros((len(Z), filters.size + 2), "float32"), np.arange(filters.size) % 3
+    arguments = gpu.upload(Z), gpu.upload(lengths), gpu.load_filters(filters)
+    gpu.convolve(*arguments, out[:, 1:-1], gpu.upload(shift, "float32"))
+    expected = series.nodes_by_definition(Z, lengths, filters) - shift
+    assert_close(out, np.pad(expected, [(0, 0), (1, 1)]), "float32")

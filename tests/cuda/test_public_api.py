@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor
+from gpuelm import ELMClassifier, ELMRegressor, GrowingELMRegressor, SequenceELMClassifier
 from gpuelm.backend.cuda import sources
 from gpuelm.hidden.activations import CHOICES
+from tests.series import waves
 
 DTYPES = ["float32", "float64"]
 SOLVERS = {
@@ -74,6 +75,21 @@ def test_a_classifier_on_cupy_arrays(cuda):
     np.testing.assert_allclose(probabilities, on_cpu.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_series_on_cupy_arrays(cuda, dtype):
+    X, y = waves(90, 20)
+    X, y = X.reshape(45, 2, 20), y[:45]
+    X[::4, :, 15:], X[1, 0, 3:6] = np.nan, np.nan
+    options = {"n_hidden": 150, "alpha": 10.0, "dtype": dtype, "random_state": 0}
+    on_cpu = SequenceELMClassifier(device="cpu", **options).fit(X, y)
+    on_gpu = SequenceELMClassifier(**options).fit(cuda.asarray(X), cuda.asarray(y))
+    assert on_gpu.device_ == "cuda:0"
+    found = on_gpu.predict_proba(cuda.asarray(X)).get()
+    np.testing.assert_allclose(found, on_cpu.predict_proba(X), atol=0.01)  # an output may flip
+    found = on_gpu.hidden_layer_.transform(cuda.asarray(X)).get()
+    assert np.isclose(found, on_cpu.hidden_layer_.transform(X), atol=1e-4).mean() > 0.999
+
+
 @pytest.mark.parametrize(("n_rows", "is_fused"), [(703, False), (2603, True)])
 @pytest.mark.usefixtures("one_thread")
 @pytest.mark.long
@@ -126,7 +142,11 @@ def tensor_cores(_):
         model("cuda", "float32", activation=every, tensor_cores=True).fit(*data(n_features))
 
 
-WORKLOADS = [narrow_inputs, wide_inputs, gaps, lanczos, sketch, growth, tensor_cores]
+def series(dtype):
+    SequenceELMClassifier(96, dtype=dtype, device="cuda").fit(*waves(20, 12))
+
+
+WORKLOADS = [narrow_inputs, wide_inputs, gaps, lanczos, sketch, growth, tensor_cores, series]
 
 
 @pytest.mark.long

@@ -187,6 +187,19 @@ def autoencoder():
     return gpuelm.ELMAutoencoder(2, random_state=0).fit(data()[0])
 
 
+def series_classifier():
+    X, _, labels = data()
+    return gpuelm.SequenceELMClassifier(20, random_state=0).fit(X, labels)
+
+
+def series_stream():
+    return feed(gpuelm.SequenceELMRegressor(20, random_state=0), [30, 2])
+
+
+def series_layer():
+    return gpuelm.SequenceLayer(100, random_state=0).fit(data()[0])
+
+
 MODELS = {
     build.__name__: build
     for build in (
@@ -209,6 +222,9 @@ MODELS = {
         auto_classifier,
         counts,
         autoencoder,
+        series_classifier,
+        series_stream,
+        series_layer,
     )
 }
 

@@ -31,16 +31,15 @@ def add_series_input(graph: Graph, layer: Layer) -> None:
 def _pooled(graph: Graph, is_above: str, n_times: int) -> list[str]:
     """The three poolings, (N, m) each, of zeros and ones, (N, m, `n_times`)."""
     axis, n, one = _integers(2), np.float32(n_times), np.float32(1)
-    counts = graph("CumSum", is_above, np.int64(2))
-    # A run's length is the count so far, less the count at the last time below. The running
-    # maximum that finds that is taken by doubling.
-    earlier = graph("Mul", counts, graph("Sub", one, is_above))
+    clock = np.arange(1, n_times + 1, dtype=np.float32)
+    # A run's length is the time since the last one below. That is a running maximum, by doubling.
+    earlier = graph("Mul", graph("Sub", one, is_above), clock)
     for power in range((n_times - 1).bit_length()):
         delayed = graph("Pad", earlier, _integers(0, 0, 2**power, 0, 0, 0))
         earlier = graph(
             "Max", earlier, graph("Slice", delayed, _integers(0), _integers(n_times), axis)
         )
-    runs = graph("Sub", counts, earlier)
+    runs = graph("Sub", clock, earlier)
     share = graph("Div", graph("ReduceSum", is_above, axis, keepdims=0), n)
     starts = graph.cast(graph("Equal", runs, one), "bool", "float32")
     return [

@@ -28,7 +28,7 @@ from gpuelm.linalg.trials import Trials
 from gpuelm.planner.blocks import SWEEP_FLOPS
 from gpuelm.planner.costs import SAFE_IN_FLOAT32, prefers_factors
 from gpuelm.planner.rows import SAMPLE_ROWS, calibration_rows
-from gpuelm.planner.shape import Options, Outputs
+from gpuelm.planner.shape import Options
 
 _SIZING_ROWS = 64
 _ENTRIES_AT_A_TIME = 1 << 15
@@ -118,9 +118,9 @@ class _Kernel:
 
 
 def _move_to_end(backend: Backend, block: Array, rows: np.ndarray) -> np.ndarray:
-    """Put a few rows last, where their leave-one-out errors cost least. Return their positions."""
+    """Put some rows last, where their leave-one-out errors cost least. Return their positions."""
     n_rows, width = block.shape
-    if 2 * len(rows) > n_rows:
+    if len(rows) > 0.8 * n_rows:
         return rows
     order = backend.upload(np.concatenate([np.delete(np.arange(n_rows), rows), rows]))
     workers = backend.workers(SWEEP_FLOPS * n_rows * width)
@@ -142,7 +142,7 @@ def solve_dual(problem: Problem, options: Options) -> Solution:
     kernel = _Kernel(problem, rows)
     problem.progress.stage("Solving")
     if alpha is None and prefers_factors(shape, problem.backend, options.outputs):
-        return _choose_by_factors(kernel, rows, options.outputs)
+        return _choose_by_factors(kernel, rows, options)
     if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
         return _by_eigenvectors(kernel, options, rows)
     return _by_cholesky(kernel, alpha, rows)
@@ -163,9 +163,10 @@ def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solutio
     return Solution(coef, residuals, np.array([alpha]), needs_precision=bool(moved > allowed))
 
 
-def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, outputs: Outputs) -> Solution:
+def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, options: Options) -> Solution:
     backend, shape, floor = kernel.backend, kernel.shape, float(np.median(kernel.floor))
-    trials, targets = Trials(rows, kernel.diagonal, outputs), kernel.sides[1:, kernel.positions].T
+    trials = Trials(rows, kernel.diagonal, options.outputs)
+    targets = kernel.sides[1:, kernel.positions].T
 
     def attempt(alpha: float) -> bool:
         ridge = np.maximum(alpha, kernel.floor)
@@ -176,8 +177,8 @@ def _choose_by_factors(kernel: _Kernel, rows: ValidationRows, outputs: Outputs) 
             trials.add(alpha, answer, targets, answer.residuals)
         return lower is not None
 
-    start = usual_ridge(kernel.diagonal, kernel.total_weight * shape.n_columns / shape.n_rows)
-    trials.search(attempt, least=10 * floor, start=start)
+    usual = usual_ridge(kernel.diagonal, kernel.total_weight * shape.n_columns / shape.n_rows)
+    trials.search(attempt, least=10 * floor, start=options.start_alpha or usual)
     return trials.choose(attempt, kernel.coef)
 
 

@@ -12,11 +12,13 @@ from gpuelm.data.sample import class_boost, class_totals
 from gpuelm.data.survey import measure
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.scaling import fit_scalers, varying_columns
+from gpuelm.linalg.direct.dual import solve_dual
 from gpuelm.linalg.direct.ridge import RidgeFit
 from gpuelm.linalg.gram import diagonal_of, gather_gram
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.memory import stream_bytes
 from gpuelm.planner.rows import sample_rows
+from gpuelm.planner.shape import Options
 from gpuelm.training.inputs.prepare import prepare_inputs, survey_rows
 from gpuelm.training.job import Job
 from gpuelm.training.memory import reserve_layer
@@ -75,16 +77,26 @@ class Totals:
         return replace(design, resources=job.settings.resources, progress=job.progress)
 
     def design(self, job: Job) -> Design:
-        """The problem of the rows so far: their Gram matrix, and the sample to validate on."""
-        design = self.design_of(job, self.survey.sample.rows)
+        """The problem of the rows so far: their Gram matrix, and the sample to validate on.
+
+        If the sample holds all the rows, and they are few, it is those rows in the N×N form.
+        """
+        sample = self.survey.sample
+        design = self.design_of(job, sample.rows)
+        if sample.n_rows == self.n_rows and 2 * self.n_rows < self.layer.n_columns:
+            return design.on_rows(replace(sample, numbers=np.arange(sample.n_rows)))
         return replace(design, known_gram=self.gram, n_summed=self.n_rows)
 
     def solve(self, job: Job, alphas: np.ndarray) -> np.ndarray:
         """The solver's weights, (K, n_unknowns), at the user's `alphas`, (K,) or (1,) for all."""
-        shape, gram = self.design(job).shape, job.backend.upload(self.gram)
-        coef = np.zeros((shape.n_targets, shape.n_unknowns))
+        design, backend = self.design(job), job.backend
+        coef = np.zeros((design.shape.n_targets, design.shape.n_unknowns))
         for alpha in np.unique(alphas).tolist():
-            solved = RidgeFit(job.backend, gram, shape, self.centering.ridge(alpha)).coef
+            ridge = self.centering.ridge(alpha)
+            if design.known_gram is None:
+                solved = solve_dual(design, Options(ridge)).coef
+            else:
+                solved = RidgeFit(backend, backend.upload(self.gram), design.shape, ridge).coef
             coef = np.where(alphas[:, None] == alpha, solved, coef)
         return coef
 
