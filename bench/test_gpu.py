@@ -181,9 +181,12 @@ def test_series(model, cupy, record, quick, say, pytestconfig):
         function = partial(nodes.on(backend, "float32").outputs, cupy.asarray(Z))
     else:
         device = "cpu" if pytestconfig.getoption("emulated") else "cuda"
+        if device == "cuda" and not require("torch").cuda.is_available():
+            raise NotRun("this PyTorch has no CUDA")
         series = require("torch").tensor(Z, device=device)
         function = partial(filters_in_torch, series, nodes.filters, backend.available_memory())
-    found, expected = _to_host(function()[:20]), nodes.on(CPU, "float32").outputs(Z[:20])
+    some = slice(None, None, n_series // 20)
+    found, expected = _to_host(function()[some]), nodes.on(CPU, "float32").outputs(Z[some])
     agreement = np.isclose(found, expected, atol=1e-4).mean()
     seconds = min(_seconds(cupy, function) for _ in range(3))
     row = {"job": job, "model": model, "rows": n_series, "note": f"{agreement:.2%} agree"}

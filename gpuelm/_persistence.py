@@ -55,7 +55,8 @@ def to_onnx(model: Any) -> Any:
     gaps has an input (N,) for each column instead: strings with "" for a gap, or float64 with NaN,
     and times in seconds since 1970.
 
-    A model on series takes (N, length) or (N, channels, length), at the one length of its fit.
+    A model on series takes (N, length), or with several channels (N, channels, length). It must
+    have been fitted on series of one length with no gaps, and takes only such.
 
     The outputs are those of the methods, and all but labels are float64:
 

@@ -1,21 +1,70 @@
-"""Pictures of how a model was chosen. They need the ``plot`` extra."""
+"""Pictures of how a model was chosen, and of its reasons. They need the ``plot`` extra."""
 
 from typing import TYPE_CHECKING, Any
 
+import narwhals as nw
 import numpy as np
+import scipy.sparse
 from sklearn.base import is_classifier
 
-from gpuelm._checks import import_optional
+from gpuelm._checks import check_number, import_optional
+from gpuelm.backend import to_numpy
+from gpuelm.data.frames import is_missing
 from gpuelm.estimators.base import LayerEstimator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["growth", "importances", "selection"]
+__all__ = ["contributions", "growth", "importances", "selection"]
 
 _MAX_MARKED_POINTS = 40
 _LOG_AXIS_RATIO = 10
-_MAX_BARS = 30
+_MAX_BARS, _MAX_REASONS = 30, 12
+
+
+def contributions(model: Any, X: Any, row: int = 0, ax: "Axes | None" = None) -> "Axes":
+    """Draw the 12 largest contributions to the answer for one row of X, by its position.
+
+    Each bar is labelled with its column and the row's value. Of several classes the predicted one
+    is shown, and of other outputs the first. Draws on `ax`, or on a new figure, and returns the
+    axes.
+    """
+    baseline = _fitted(model, "baseline_", "contributions", "regressor or classifier of tables")
+    one, values = _row_of(X, row)
+    parts, title = np.atleast_2d(to_numpy(model.contributions(one))[0]), "contribution"
+    output = int(np.argmax(baseline + parts.sum(axis=1))) if is_classifier(model) else 0
+    if is_classifier(model):
+        title += f" to the logit of {model.classes_[output if np.ndim(baseline) else 1]}"
+    parts, start = parts[output], np.atleast_1d(baseline)[output]
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(parts))])
+    order = np.argsort(-np.abs(parts), kind="stable")[:_MAX_REASONS][::-1]
+    ax = _axes(ax)
+    ax.barh(range(len(order)), parts[order], color=np.where(parts[order] > 0, "C3", "C0"))
+    labels = [f"{names[j]} = {_shown(values[j])}" for j in order]
+    ax.set_yticks(range(len(order)), labels, parse_math=False, usetex=False)
+    ax.axvline(0, color="0.3", linewidth=0.8)
+    label = f"{title} (from {start:.4g} to {start + parts.sum():.4g})"
+    ax.set_xlabel(label, parse_math=False, usetex=False)
+    return ax
+
+
+def _row_of(X: Any, row: int) -> tuple[Any, Any]:
+    """One row as a table of X's own kind, and its values."""
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    row = check_number("row", row, low=-n_rows, high=n_rows - 1, integer=True) % n_rows
+    frame = nw.from_native(X, pass_through=True, eager_only=True)
+    if isinstance(frame, nw.DataFrame):
+        return frame[row : row + 1].to_native(), frame.row(row)
+    one = (X.tocsr() if scipy.sparse.issparse(X) else X)[row : row + 1]
+    if isinstance(one, list | tuple):
+        return one, one[0]
+    return one, (one.toarray() if scipy.sparse.issparse(one) else to_numpy(one))[0]
+
+
+def _shown(value: Any) -> str:
+    if is_missing(value):
+        return "missing"
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else f"{value!s:.40}"
 
 
 def growth(model: Any, ax: "Axes | None" = None) -> "Axes":

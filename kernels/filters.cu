@@ -3,7 +3,7 @@
 
 constexpr int BANK = 16, TAPS = 9, THRESHOLDS = 2, MIXED = 3, BANK_NODES = 3 * THRESHOLDS * BANK;
 constexpr int SERIES = THREADS / BANK;  // the series that a block has at a time
-constexpr int TIMES = 32;               // in a tile
+constexpr int TIMES = 32;               // the time steps in a tile
 
 // Where a bank reads a series.
 struct Mixture {
@@ -35,8 +35,8 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
          const index_t* __restrict__ differences, const index_t* __restrict__ are_padded,
          const float* __restrict__ scale, const float* __restrict__ shift, index_t n_rows,
          index_t n_channels, index_t n_nodes) {
-    // The odd stride puts the two series of a warp in different banks of shared memory.
-    __shared__ float windows[SERIES][TAPS * TIMES + 1];
+    // With this stride, the two series of a warp never conflict in shared memory.
+    __shared__ Pack<float> tiles[SERIES][(TAPS * TIMES + WARP / 2) / 4];
     __shared__ int counts[SERIES];
     const int filter = threadIdx.x % BANK, member = threadIdx.x / BANK;
     const index_t bank = blockIdx.y, dilation = dilations[bank], margin = TAPS / 2 * dilation;
@@ -57,9 +57,9 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
 
     for (index_t first_row = index_t(blockIdx.x) * SERIES; first_row < n_rows;
          first_row += index_t(gridDim.x) * SERIES) {
-        // Threads past the last row repeat it, since all must reach the barriers.
-        const index_t row = smaller(first_row + member, n_rows - 1), last = lengths[row] - 1;
-        const float* series = Z + row * z_stride;
+        // Threads past the last row get an empty series, since all must reach the barriers.
+        const index_t row = first_row + member, last = row < n_rows ? lengths[row] - 1 : -1;
+        const float* series = Z + smaller(row, n_rows - 1) * z_stride;
         const index_t length = is_differenced && last > 0 ? last : last + 1;
         const index_t skipped = !are_padded[bank] && length > 2 * margin ? margin : 0;
         const int count = int(length - 2 * skipped);
@@ -83,27 +83,33 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
                     value = mixed(mixture, series, t);
                     if (is_differenced) value = mixed(mixture, series, smaller(t + 1, last)) - value;
                 }
-                windows[member][place] = value;
+                tiles[member][place / 4].at[place % 4] = value;
             }
             __syncthreads();
             const int n_times = smaller(count - start, TIMES);
-#pragma unroll 4
-            for (int t = 0; t < n_times; ++t) {
-                float output = 0;
+            for (int t = 0; t < n_times; t += 4) {
+                float outputs[4] = {};
 #pragma unroll
-                for (int k = 0; k < TAPS; ++k) output += w[k] * windows[member][k * TIMES + t];
+                for (int k = 0; k < TAPS; ++k) {
+                    const Pack<float> values = tiles[member][(k * TIMES + t) / 4];
 #pragma unroll
-                for (int b = 0; b < THRESHOLDS; ++b) {
-                    const bool is_above = output > limits[b];
-                    above[b] += is_above;
-                    n_runs[b] += is_above && run[b] == 0;
-                    run[b] = is_above ? run[b] + 1 : 0;
-                    longest[b] = run[b] > longest[b] ? run[b] : longest[b];
+                    for (int s = 0; s < 4; ++s) outputs[s] += w[k] * values.at[s];
+                }
+#pragma unroll
+                for (int s = 0; s < 4; ++s) {
+#pragma unroll
+                    for (int b = 0; b < THRESHOLDS; ++b) {
+                        const bool is_above = t + s < n_times && outputs[s] > limits[b];
+                        above[b] += is_above;
+                        n_runs[b] += is_above && run[b] == 0;
+                        run[b] = is_above ? run[b] + 1 : 0;
+                        longest[b] = run[b] > longest[b] ? run[b] : longest[b];
+                    }
                 }
             }
         }
 
-        if (first_row + member >= n_rows) continue;
+        if (row >= n_rows) continue;
         const float inverse = reciprocal(float(count));
 #pragma unroll
         for (int b = 0; b < THRESHOLDS; ++b) {

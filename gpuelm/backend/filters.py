@@ -4,7 +4,7 @@ A row of Z holds a series time after time, each time with all its channels. ``ke
 and ``kernels/cpu/filters.c`` compute the same, without storing any filter's outputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,9 +30,10 @@ class Filters(HoldsArrays):
     It is 0 outside the series. A filter's output at the time t is ``Σₖ tapₖ u[t + (k - 4) d]``.
     An unpadded bank uses only the n times at which all taps lie inside, if there are any.
 
-    Of the times above a threshold, with the share p, three nodes give ``sqrt(p) - sqrt(1 - p)``,
-    the number of runs over n, and the root of the longest run over n. The nodes are ordered by
-    bank, pooling, threshold and filter. `scale` multiplies them, and its length cuts the last bank.
+    For each threshold, let p be the share of those times at which the output is above it. Three
+    nodes give ``sqrt(p) - sqrt(1 - p)``, ``n_runs / n`` and ``sqrt(longest_run / n)``, where a run
+    is a stretch of such times. The nodes are ordered by bank, pooling, threshold and filter.
+    `scale` multiplies them, and its length cuts the last bank.
     """
 
     n_channels: int
@@ -49,13 +50,19 @@ class Filters(HoldsArrays):
     def size(self) -> int:
         return int(self.scale.shape[0])
 
+    def head(self, size: int) -> "Filters":
+        """The first nodes."""
+        n_banks, names = -(-size // BANK_NODES), {f.name for f in fields(self)}
+        arrays = {name: getattr(self, name)[:n_banks] for name in names - {"n_channels", "scale"}}
+        return replace(self, scale=self.scale[:size], **arrays)
+
 
 def _signal(xp: Any, series: Array, lengths: Array, times: Array, is_differenced: bool) -> Array:
     """The series, (n, T), or their differences, at `times`, (n, m), which may lie outside."""
     last = lengths - 1
     inside = xp.minimum(xp.maximum(times, 0), last)
     values = xp.take_along_axis(series, inside, axis=1)
-    if is_differenced:  # which is 0 from the last time on
+    if is_differenced:  # the difference at the last time is 0
         values = xp.take_along_axis(series, xp.minimum(inside + 1, last), axis=1) - values
     return xp.where(times == inside, values, 0.0)
 

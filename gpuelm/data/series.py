@@ -5,7 +5,7 @@ matrices of different widths are joined by adding more.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
 import narwhals as nw
@@ -26,7 +26,7 @@ _LONGEST = 2**24  # float32 counts exactly up to here
 
 def _flat(batch: np.ndarray) -> np.ndarray:
     """(n, channels, T) as (n, T * channels)."""
-    return np.ascontiguousarray(batch.transpose(0, 2, 1)).reshape(len(batch), -1)
+    return np.ascontiguousarray(unmasked(batch).transpose(0, 2, 1)).reshape(len(batch), -1)
 
 
 class SeriesRows:
@@ -46,12 +46,23 @@ class SeriesRows:
         part = self._series[rows]
         if isinstance(part, list):
             return stack([_flat(one[None].astype(self.dtype, copy=False)) for one in part])
-        return _flat(np.asarray(part))
+        return _flat(np.asanyarray(part))
+
+
+def _holds_arrays(values: Any) -> bool:
+    is_container = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_
+    return is_container and any(np.iterable(e) and not isinstance(e, str) for e in values[:1])
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:
     """A host array of real numbers, with NaN for each gap."""
-    array = np.asarray(unmasked(to_numpy(values)))
+    values = values if isinstance(values, list | tuple) else np.asanyarray(to_numpy(values))
+    if np.iterable(values) and _holds_arrays(values):
+        rows = [_numbers(row, name) for row in values]
+        if len({row.shape for row in rows}) > 1:
+            raise ValueError(f"The channels of {name} differ in length. Pad them with NaN.")
+        return np.array(rows)
+    array = np.asarray(unmasked(values))
     if array.dtype == object:
         entries = [np.nan if is_missing(entry) else entry for entry in array.flat]
         if not any(isinstance(entry, str | bytes) for entry in entries):
@@ -63,24 +74,36 @@ def _numbers(values: Any, name: str) -> np.ndarray:
     return array
 
 
-def _from_frame(frame: Any) -> np.ndarray:
-    """A frame holds series only if its columns are numbered in order, as 0, 1, … or t1, t2, …"""
+def _from_cells(cells: np.ndarray) -> tuple[Any, int]:
+    """A matrix of numbers, or one with a series in each cell and a channel in each column."""
+    if cells.ndim == 1 and cells.dtype == object:
+        return _from_list(list(cells))
+    if cells.ndim == 2 and cells.size and _holds_arrays(cells[0]):
+        return _from_list(list(map(list, cells)))
+    return _from_array(_numbers(cells, "X"))
+
+
+def _from_frame(frame: Any) -> tuple[Any, int]:
+    """A frame of numbers holds series only if its columns are numbered, as 0, 1, … or t1, t2, …"""
+    if len(frame) and _holds_arrays(frame.row(0)):
+        return _from_list(frame.rows())
     names = [re.fullmatch(r"(\D*?)(-?\d+(?:\.\d+)?)", str(name)) for name in frame.columns]
     prefixes = {name[1] if name else None for name in names}
     steps = np.diff([float(name[2]) for name in names if name])
-    if len(prefixes) != 1 or None in prefixes or not ((steps > 0).all() or (steps < 0).all()):
+    if len(prefixes) != 1 or None in prefixes or (steps <= 0).any():
         raise ValueError(
             f"X is a table, with the columns {list(frame.columns)[:3]}, but this estimator takes "
             "series. For a table use AutoELMClassifier or AutoELMRegressor. If each row is a "
-            "series, pass X.to_numpy()."
+            "series, from its earliest value to its latest, pass X.to_numpy()."
         )
-    return _numbers(frame.to_numpy(), "X")
+    return _from_cells(frame.to_numpy())
 
 
 def _from_list(items: Sequence[Any]) -> tuple[SeriesRows, int]:
     series = [_numbers(item, f"Series {i} of X") for i, item in enumerate(items)]
-    if not series or {one.ndim for one in series} - {1, 2}:
-        raise ValueError(f"{_FORMS}, each (length,) or (channels, length). Reshape your data.")
+    for i, one in enumerate(series or [np.zeros(())]):
+        if one.ndim not in (1, 2):
+            raise ValueError(f"{_FORMS}, but its item {i} is no series. Reshape your data.")
     series = [np.atleast_2d(one) for one in series]
     n_channels = len(series[0])
     for i, one in enumerate(series):
@@ -99,6 +122,8 @@ def _from_array(X: Any) -> tuple[Any, int]:
     shape = tuple(X.shape)
     if len(shape) not in (2, 3):
         raise ValueError(f"{_FORMS}, but its shape is {shape}. Reshape your data.")
+    if shape[0] == 0:
+        raise ValueError(f"X has 0 sample(s) (shape={shape}) while a minimum of 1 is required.")
     if 0 in shape:
         raise ValueError(
             f"X has {shape[-1]} feature(s) (shape={shape}) while a minimum of 1 is required: it "
@@ -128,21 +153,19 @@ def _read(X: Any) -> tuple[Any, int]:
         if hasattr(X, "columns"):
             raise ValueError("X is a Dask table. If each row is a series, use to_dask_array().")
         return _from_array(X)
+    if isinstance(X, list | tuple | Iterator | ValuesView) or getattr(X, "is_nested", False):
+        return _from_list(list(X))
     if is_on_disk(X):
-        return _from_array(stored(X))
-    if isinstance(X, list | tuple):
-        return _from_list(X)
+        return _from_list(list(X)) if X.dtype == object else _from_array(stored(X))
     wrapped = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.Series):  # a column that holds a series in each row
         return _from_list(wrapped.to_list())
     if isinstance(wrapped, nw.DataFrame):
-        return _from_array(_from_frame(wrapped))
+        return _from_frame(wrapped)
     X = as_array(X)
     if is_foreign(X):
         return _from_array(X)
-    X = np.asarray(X)
-    is_ragged = X.dtype == object and X.ndim == 1
-    return _from_list(list(X)) if is_ragged else _from_array(_numbers(X, "X"))
+    return _from_cells(np.asarray(X))
 
 
 def read_series(X: Any, expected: int = 0) -> tuple[Any, int]:

@@ -112,13 +112,16 @@ def measure(
 
 
 def measure_series(X: Array, home: Backend, n_channels: int) -> Columns:
-    """Each channel's statistics. A series counts as one row, and a gap as no missing entry."""
+    """Each channel's statistics. Their count is that of the series, and none is missing."""
+    xp = home.xp
     with np.errstate(invalid="ignore"):
-        found = home.measure_columns(home.xp.reshape(X, (-1, n_channels)))
+        found = home.measure_columns(xp.reshape(X, (-1, n_channels)))
     if not np.isfinite(found).all():
         raise ValueError("X contains infinity. Replace it by NaN, which marks a gap.")
-    if found.missing.all() and np.isnan(home.to_host(X)).all(axis=1).any():
-        raise ValueError("X holds an empty series, which is NaN throughout. Leave it out.")
+    if found.missing.all():
+        n_known = xp.sum(home.cast(~xp.isnan(X), "float32"), axis=1)
+        if not home.to_host(n_known).all():
+            raise ValueError("X holds an empty series, which is NaN throughout. Leave it out.")
     return Columns(X.shape[0], *found._replace(missing=0 * found.missing))
 
 

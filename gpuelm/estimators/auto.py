@@ -38,6 +38,8 @@ class AutoELMRegressor(Regressor, _AutoELM):
     ----------
     n_hidden : "auto" or int
         The most nodes in all. "auto" adds nodes for as long as they pay, up to 4,700 in all.
+    loss, quantile, power
+        As in ``ELMRegressor``. A loss other than squared error takes several times as long.
     categorical_features, device, tensor_cores, memory_limit, verbose, random_state
         As in ``ELMRegressor``.
 
@@ -66,6 +68,9 @@ class AutoELMRegressor(Regressor, _AutoELM):
         memory_limit: str | float = "auto",
         verbose: str | bool = "auto",
         random_state: Any = None,
+        loss: str = "squared_error",
+        quantile: Any = 0.5,
+        power: float = 1.5,
     ) -> None:
         self._store_parameters(locals())
 
@@ -73,8 +78,8 @@ class AutoELMRegressor(Regressor, _AutoELM):
 class AutoELMClassifier(Classifier, _AutoELM):
     """AutoELM for binary, multiclass and multilabel targets.
 
-    It has the parameters and attributes of ``AutoELMRegressor``, and ``class_weight`` and
-    ``classes_`` as ``ELMClassifier`` has.
+    It has the parameters and attributes of ``AutoELMRegressor`` but for the loss, and
+    ``class_weight`` and ``classes_`` as ``ELMClassifier`` has.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from os import PathLike
@@ -95,6 +96,15 @@ class LayerEstimator(BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
         return read_only(names)
 
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Any) -> None:
+        """SHAP sets its copy's names to None, so that it can pass bare arrays."""
+        state = self._fitted()
+        names = None if names is None else np.array(names, object)
+        if names is not None and names.shape != (state.schema.n_features,):
+            raise ValueError(f"feature_names_in_ needs {state.schema.n_features} names, or None.")
+        self._state = replace(state, schema=replace(state.schema, names=names))
+
     def save(self, path: str | PathLike[str], *, training_state: bool = True) -> None:
         """Write the fitted estimator to one file, which ``gpuelm.load`` opens in any later release.
 
@@ -148,7 +158,8 @@ class LayerEstimator(BaseEstimator):
 
         light = copy.copy(self)  # a stream's statistics stay behind
         if not isinstance(state, FittedLayer):
-            light._state = Fitted(state.schema, state.model, state.uncertainty, None)
+            answers = state.model, state.uncertainty, None
+            light._state = Fitted(state.schema, *answers, background=state.background)
         table = Table(np.asarray(example_row(X)))
         example = self._answer_for(table, state, question, differentiates)
         method = partial(light._answer_rows, question=question, differentiates=differentiates)

@@ -1,7 +1,6 @@
 """``ELMRegressor`` and ``ELMClassifier``."""
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,6 @@ from gpuelm.estimators.online import next_stream, turn_of, when_resumable
 from gpuelm.estimators.parameters import read_count, read_flag, read_layer, read_settings
 from gpuelm.estimators.predictors import Classifier, OneReadout, RandomPredictor, Regressor
 from gpuelm.hidden.spec import LayerSpec
-from gpuelm.linalg.convex.losses import Huber, Loss, Pinball, Poisson
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Outputs
 from gpuelm.training.job import Job, Settings
@@ -44,26 +42,6 @@ class OneSolve(OneReadout):
     def _layer_spec(self) -> LayerSpec:
         return read_layer(self, read_count(self, "n_hidden"))
 
-    def _loss(self) -> Loss | None:
-        if not hasattr(self, "loss"):
-            return None
-        name = check_choice("loss", self.loss, ("squared_error", "huber", "quantile", "poisson"))
-        level = self.quantile
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
-            raise ValueError(f"quantile must be a number above 0 and below 1, not {level!r:.80}.")
-        if name != "squared_error" and self.resumable:
-            raise ValueError(
-                f"loss={name!r} does not work with resumable=True: it reads the rows many times, "
-                "and a stream keeps only their sums. Use loss='squared_error', or fit all rows at "
-                "once."
-            )
-        losses = {
-            "huber": Huber(),
-            "quantile": Pinball(quantile=float(level)),
-            "poisson": Poisson(),
-        }
-        return losses.get(name)
-
     def _settings(self, stream: str = "resumable=True") -> Settings:
         """Check the parameters. `stream` names the caller in messages.
 
@@ -74,9 +52,14 @@ class OneSolve(OneReadout):
             self._layer_spec(),
             solver=check_choice("solver", self.solver, ("auto", *SOLVERS)),
             resumable=read_flag(self, "resumable") or stream == "partial_fit",
-            loss=self._loss(),
             forgetting=check_number("forgetting", self.forgetting, low=0, high=1, strict=True),
         )
+        if settings.loss and self.resumable:
+            raise ValueError(
+                f"loss={self.loss!r} does not work with resumable=True: it reads the rows many "
+                "times, and a stream keeps only their sums. Use loss='squared_error', or fit all "
+                "rows at once."
+            )
         rank = check_number("rank", self.rank, low=1, integer=True, other=("auto", "gcv", None))
         tol = check_number("tol", self.tol, low=0, high=1, strict=True, other=(None,))
         max_iter = check_number("max_iter", self.max_iter, low=1, integer=True, other=(None,))
@@ -148,12 +131,16 @@ class ELMRegressor(OneSolveRegressor, RandomPredictor):
         their own, holds the inputs within their training range, and goes on linearly beyond it.
     fit_intercept : bool
         The intercept is never penalised.
-    loss : {"squared_error", "huber", "quantile", "poisson"}
+    loss : {"squared_error", "huber", "quantile", "poisson", "gamma", "tweedie"}
         The fit minimises the rows' total loss plus ``alpha ‖coef_‖²``. "huber" is squared error up
-        to twice the median residual, and straight beyond. "quantile" is the pinball loss. "poisson"
-        is the deviance of counts, whose mean is the exponential of the readout.
-    quantile : float in (0, 1)
-        The quantile that ``loss="quantile"`` predicts.
+        to twice the median residual, and straight beyond. "quantile" is the pinball loss. The last
+        three are deviances of counts, positive amounts, and amounts with zeros. Their mean is the
+        exponential of the readout.
+    quantile : float in (0, 1), or a list of them
+        What ``loss="quantile"`` predicts. With a list, ``predict`` gives a column for each level,
+        and they never cross.
+    power : float
+        Under ``loss="tweedie"``, the variance is a multiple of the mean to this power.
     solver : {"auto", "direct", "svd", "lanczos", "sketch"}
         "auto" takes the faster of "direct" and "sketch", which both solve the ridge problem.
     alpha : "auto", "each" or float
@@ -183,8 +170,8 @@ class ELMRegressor(OneSolveRegressor, RandomPredictor):
     ----------
     hidden_layer_ : HiddenLayer
     coef_, intercept_ : ndarray
-        ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``, or with
-        ``loss="poisson"`` its exponential.
+        ``predict(X)`` is ``hidden_layer_.transform(X) @ coef_.T + intercept_``, or under a log
+        link its exponential. Several quantiles are then sorted.
     feature_importances_ : ndarray of shape (n_features,)
         They add up to 1.
     alpha_, rank_, n_iter_
@@ -215,7 +202,8 @@ class ELMRegressor(OneSolveRegressor, RandomPredictor):
         direct_links: str | bool = "auto",
         fit_intercept: bool = True,
         loss: str = "squared_error",
-        quantile: float = 0.5,
+        quantile: Any = 0.5,
+        power: float = 1.5,
         solver: str = "auto",
         alpha: str | float = "auto",
         rank: str | int | None = "auto",

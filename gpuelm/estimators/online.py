@@ -13,6 +13,7 @@ from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
 from gpuelm.data import Schema, Types, distinct_labels, read_dataset, union
 from gpuelm.data.settling import later_types
+from gpuelm.estimators.parameters import LOSSES
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.job import Settings
 from gpuelm.training.models.streams.levels import LevelRows
@@ -58,7 +59,7 @@ class when_resumable:
                 "training_state), or start a new model with partial_fit."
             )
         loss = getattr(estimator, "loss", None)
-        if loss in ("huber", "quantile", "poisson"):
+        if isinstance(loss, str) and loss in LOSSES[1:]:
             raise UnavailableError(
                 f"partial_fit is not available with loss={loss!r}, which reads the rows many "
                 "times. Use loss='squared_error', or fit on a file or a Dask collection."

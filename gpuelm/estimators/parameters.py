@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from gpuelm._checks import LARGEST_COUNT, check_choice, check_number
@@ -13,8 +15,11 @@ from gpuelm.hidden.nodes import Nodes, kind_of
 from gpuelm.hidden.sampler import INITS
 from gpuelm.hidden.scaling import SCALINGS
 from gpuelm.hidden.spec import LayerSpec, given_nodes
+from gpuelm.linalg.convex.losses import Huber, Pinball, Tweedie
 from gpuelm.planner.shape import Options, Outputs
 from gpuelm.training.job import Settings
+
+LOSSES = "squared_error", "huber", "quantile", "poisson", "gamma", "tweedie"
 
 
 def read_memory_limit(value: Any) -> int | None:
@@ -79,6 +84,40 @@ def read_flag(estimator: Any, name: str) -> bool:
     return check_choice(name, getattr(estimator, name), (True, False))
 
 
+def _read_levels(value: Any) -> tuple[float, ...]:
+    """The parameter ``quantile``, which is a number or several."""
+    levels = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+    for level in levels or [value]:
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise ValueError(f"quantile must be a number above 0 and below 1, not {level!r:.80}.")
+        if levels.count(level) > 1:
+            raise ValueError(f"quantile holds the level {level} more than once. Remove the repeat.")
+    return tuple(map(float, levels))
+
+
+def _read_power(value: Any) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value)) or 0 < float(value) < 1:
+        raise ValueError(
+            f"No Tweedie distribution has power={value!r:.80}. Use a number of at least 1, such as "
+            "1.5 for amounts with zeros, or one of at most 0."
+        )
+    return float(value)
+
+
+def _read_loss(estimator: Any) -> dict[str, Any]:
+    """The fields of ``Settings`` for the loss."""
+    if not hasattr(estimator, "loss"):
+        return {}
+    name, levels = check_choice("loss", estimator.loss, LOSSES), _read_levels(estimator.quantile)
+    powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": _read_power(estimator.power)}
+    if name in powers:
+        return {"loss": Tweedie(power=powers[name])}
+    if name == "quantile":
+        is_list = not isinstance(estimator.quantile, Real)
+        return {"loss": Pinball(levels=levels), "levels": levels if is_list else ()}
+    return {"loss": Huber() if name == "huber" else None}
+
+
 def read_settings(estimator: Any, layer: LayerSpec, **particular: Any) -> Settings:
     """Check the common parameters. One that the estimator lacks takes its default."""
 
@@ -109,5 +148,6 @@ def read_settings(estimator: Any, layer: LayerSpec, **particular: Any) -> Settin
         ),
         verbose=hasattr(estimator, "verbose") and read("verbose", "auto", True, False, 0, 1),
         tensor_cores=tensor_cores,
+        **_read_loss(estimator),
         **particular,
     )

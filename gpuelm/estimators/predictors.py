@@ -15,9 +15,17 @@ from gpuelm.data.inputs import are_columns_of_a_table, as_numbers
 from gpuelm.data.settling import with_later_levels
 from gpuelm.estimators.base import LayerEstimator, RandomNodes, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
+from gpuelm.estimators.online import UnavailableError
 from gpuelm.prediction import answers
+from gpuelm.prediction.contributions import baseline
 from gpuelm.prediction.state import Fitted, FittedLayer
+from gpuelm.prediction.uncertainty import Intervals
 from gpuelm.training.job import Settings
+
+_NO_BACKGROUND = (
+    "This model comes from an older file, which holds no background points for contributions. Fit "
+    "it again, or use input_gradient."
+)
 
 
 def _in_memory(values: Any) -> Any:
@@ -46,6 +54,11 @@ class Predictor(LayerEstimator):
             types = types and with_later_levels(X, self.categorical_features, types)
         classify, limit = isinstance(self, Classifier), settings.resources.memory_limit
         dataset = read_dataset(X, y, weight, classify, types, limit, groups)
+        if settings.levels and dataset.schema.coding.n_outputs > 1:
+            raise ValueError(
+                "A list of quantiles needs one target, but y has several "
+                "columns. Fit a model for each, or pass one level as a number."
+            )
         source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
         return source, dataset.schema.of_series(n_channels)
 
@@ -83,6 +96,26 @@ class TablePredictor(Predictor):
         Times count in seconds. A category or a missing entry gives NaN.
         """
         return self._answer(X, answers.gradients, differentiates=True)
+
+    @property
+    def baseline_(self) -> Any:
+        """What ``contributions`` start from: the mean answer at a few typical points."""
+        state = self._fitted()
+        if state.background is None:
+            raise UnavailableError(_NO_BACKGROUND)
+        calibration = state.uncertainty if isinstance(self, Classifier) else None
+        values = baseline(state.model, state.background, calibration)
+        return values[0] if answers.is_vector(state.schema.coding) else values
+
+    def contributions(self, X: Any) -> Any:
+        """Return each column's part in each row's answer, by integrated gradients.
+
+        With ``baseline_`` they add up to ``predict``, to its logarithm under a log link, or to
+        ``decision_function``. The shape is that of ``input_gradient``.
+        """
+        if self._fitted().background is None:
+            raise UnavailableError(_NO_BACKGROUND)
+        return self._answer(X, answers.contributions, differentiates=True)
 
 
 class OneReadout(Predictor):
@@ -127,29 +160,54 @@ class Regressor(RegressorMixin, Predictor):
         tags.target_tags.multi_output = True
         return tags
 
-    def predict(self, X: Any) -> Any:
-        """Predict targets: (n_samples,) or (n_samples, K), as y was."""
-        return self._answer(X, answers.predictions)
+    def _intervals(self) -> Intervals:
+        intervals = self._fitted().uncertainty
+        if not intervals.are_known:
+            warn_caller(
+                "The intervals are infinite: this model passes through every training row, so it "
+                "knows none of its errors. Fit it on more rows, or with fewer nodes or a ridge.",
+            )
+        return intervals
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict targets: (n_samples,) or (n_samples, K), as y was, or a column for each quantile.
+
+        With `return_std`, also return the standard deviation of a new target about the prediction.
+        It follows the noise, and grows where the training rows were few.
+        """
+        if not return_std:
+            return self._answer(X, answers.predictions)
+        intervals = self._intervals()
+        if intervals.are_known and intervals.spread is None:
+            warn_caller(
+                "This model comes from an older file, so its standard deviations follow only its "
+                "predictions, and do not grow away from the training rows. Fit it again for that."
+            )
+        both = self._answer(X, answers.with_deviations)
+        return both[..., 0], both[..., 1]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Return ``(lower, upper)``, which hold about a share `coverage` of new targets.
 
-        The widths come from out-of-sample errors on the training data, and follow the size of those
-        errors where it varies with the prediction. They hold for rows like the training rows.
+        The widths come from out-of-sample errors on the training data. They follow the inputs and
+        the prediction where those errors do, and grow where the training rows were few.
         """
         if check_number("coverage", coverage, low=0, high=1, strict=True) == 1:
             raise ValueError("coverage must be below 1: no finite interval holds every target.")
-        if not self._fitted().uncertainty.are_known:
+        if not (intervals := self._intervals()).supports(coverage):
             warn_caller(
-                "The intervals are infinite: this model passes through every training row, so it "
-                "knows none of its errors. Fit it on more rows, or with fewer nodes or a ridge.",
+                f"A coverage of {coverage:g} needs about {coverage / (1 - coverage):.0f} training "
+                f"rows, but the intervals rest on {intervals.n_errors:.0f}. They will hold fewer "
+                "targets than that. Ask for a lower coverage, or fit on more rows."
             )
         bounds = self._answer(X, partial(answers.bounds, coverage=float(coverage)))
         return bounds[..., 0], bounds[..., 1]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R², averaged over the outputs."""
+        """Return R², averaged over the outputs. Of several quantiles, the most central counts."""
         targets, predicted, weight = self._scored(X, y, sample_weight)
+        if levels := self._fitted().model.levels:
+            predicted = predicted[:, np.argmin(np.abs(np.subtract(levels, 0.5)))]
         targets = as_numbers(targets, "y")
         if are_columns_of_a_table(X, y) and np.isnan(targets).any():
             check_consistent_length(targets, predicted, weight)

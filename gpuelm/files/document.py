@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin, is_regressor
 from gpuelm._checks import check_choice
 from gpuelm._version import VERSION
 from gpuelm.data import NO_TARGETS
-from gpuelm.files import network
+from gpuelm.files import network, uncertainty
 from gpuelm.files.container import ModelFileError
 from gpuelm.files.record import Record
 from gpuelm.files.streams import read_stream, write_stream
@@ -20,7 +20,7 @@ from gpuelm.training.models.streams.stream import Stream
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
 _COMMON = "estimator written_by parameters fitted_on inputs layer"
-_OPTIONAL = "transform_output targets solution uncertainty importances stream growth"
+_OPTIONAL = "transform_output targets solution uncertainty importances background stream growth"
 _SOLVERS = ("direct", "svd", "lanczos", "sketch")
 
 
@@ -49,8 +49,9 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
     return document | {
         "targets": network.write_targets(state.schema.coding),
         "solution": network.write_solution(state.model),
-        "uncertainty": network.write_uncertainty(state.uncertainty),
+        "uncertainty": uncertainty.write_uncertainty(state.uncertainty),
         "importances": state.importances,
+        "background": uncertainty.write_background(state.background),
         "stream": write_stream(state) if training_state and isinstance(state, Stream) else None,
         "growth": _write_growth(state) if isinstance(state, Grown) else None,
     }
@@ -62,7 +63,7 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
     root.text("written_by")
     estimator = _construct(root, {cls.__name__: cls for cls in classes}, device)
     if isinstance(estimator, TransformerMixin):
-        root.absent("targets", "uncertainty", "importances", "stream", "growth")
+        root.absent("targets", "uncertainty", "importances", "background", "stream", "growth")
         schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema)
         if root["estimator"] in ("HiddenLayer", "SequenceLayer"):
@@ -90,7 +91,9 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
     importances = None
     if root.has("importances"):
         importances = root.array("importances", schema.n_features, at_least=0)
-    fitted = Fitted(schema, model, network.read_uncertainty(root, coding), importances)
+    calibrated = uncertainty.read_uncertainty(root, schema, layer)
+    background = uncertainty.read_background(root, layer)
+    fitted = Fitted(schema, model, calibrated, importances, background=background)
     if grows:
         estimator._state = _read_growth(root, fitted)
     else:

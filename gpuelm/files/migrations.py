@@ -70,9 +70,13 @@ def _from_format_2(document: Any) -> None:
     for column in _items(document, "inputs", "types"):
         _add(column, "", order=None, zone=None, is_format_2=True)
     _add(document, "inputs", n_channels=None)
+    _add(document, "solution", levels=None)
     _add(document, "stream", level_rows=None)
     if "knots" in _part(document, "uncertainty"):
         _add(document, "uncertainty", own=[])
+    else:
+        _add(document, "uncertainty", n_errors=None, spread=None)
+    _add(document, "", background=None)
 
 
 def upgrade(document: Any, version: int) -> None:

@@ -21,13 +21,11 @@ from gpuelm.hidden.effects import LevelEffects
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
 from gpuelm.hidden.scaling import Taper
-from gpuelm.prediction.state import Model, Uncertainty
-from gpuelm.prediction.uncertainty import Calibration, Intervals
+from gpuelm.prediction.state import Model
 
 Document = dict[str, Any]
 
 _ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine", "laplacian", "cauchy")
-_SIDES = "lower", "upper"
 
 
 def write_inputs(schema: Schema) -> Document:
@@ -176,7 +174,7 @@ def _check_calendar(layer: Record, calendar: Calendar, types: Types) -> None:
 def _read_effects(layer: Record, first_stage: Any) -> tuple[LevelEffects, ...]:
     tables: list[LevelEffects] = []
     for table in layer.children("effects", "column levels effects"):
-        j, levels = table.integer("column"), _ascending(table, "levels", None)
+        j, levels = table.integer("column"), table.ascending("levels", None)
         if not (isinstance(first_stage, Coder) and j in first_stage.categories):
             table.refuse("column", "is no category")
         if j in (earlier.column for earlier in tables):
@@ -248,11 +246,17 @@ def write_solution(model: Model) -> Document:
         "curve": write_curve(model.curve),
         "tensor_cores": model.tensor_cores,
         "link": model.link,
+        "levels": np.array(model.levels) if model.levels else None,
     }
 
 
 def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str, ...]) -> Model:
-    part = root.child("solution", "coef intercept solver alpha rank n_iter curve tensor_cores link")
+    fields = "coef intercept solver alpha rank n_iter curve tensor_cores link levels"
+    part, levels = root.child("solution", fields), ()
+    if part.has("levels"):
+        levels = tuple(part.array("levels", n_outputs, above=0).tolist())
+        if max(levels) >= 1 or not root["estimator"].endswith("Regressor"):
+            part.refuse("levels", "must be quantiles of a regressor, below 1")
     per_output = isinstance(part["alpha"], np.ndarray)
     links = ("identity", "log") if root["estimator"].endswith("ELMRegressor") else ("identity",)
     return Model(
@@ -267,54 +271,5 @@ def read_solution(root: Record, layer: Layer, n_outputs: int, solvers: tuple[str
         curve=read_curve(part),
         tensor_cores=part.choice("tensor_cores", (False, True)),
         link=part.choice("link", links),
+        levels=levels,
     )
-
-
-def _write_map(calibration: Calibration) -> Document:
-    return {"knots": calibration.knots, "slopes": calibration.slopes}
-
-
-def _read_map(record: Record) -> Calibration:
-    knots = _ascending(record, "knots", None)
-    return Calibration(knots, record.array("slopes", len(knots) + 1, above=0))
-
-
-def _read_calibration(calibration: Record, coding: Coding) -> Calibration:
-    own: dict[int, Calibration] = {}
-    for record in calibration.children("own", "class knots slopes"):
-        k = record.integer("class")
-        if k >= coding.n_outputs or k in own:
-            record.refuse("class", "does not exist, or is named twice")
-        own[k] = _read_map(record)
-    if own and (coding.kind != "classes" or len(own) == coding.n_outputs):
-        calibration.refuse("own", "needs other classes that exclude these")
-    return replace(_read_map(calibration), own=own)
-
-
-def write_uncertainty(uncertainty: Uncertainty) -> Document:
-    if isinstance(uncertainty, Calibration):
-        own = [{"class": k, **_write_map(each)} for k, each in uncertainty.own.items()]
-        return _write_map(uncertainty) | {"own": own}
-    sides = zip(_SIDES, uncertainty.sizes, uncertainty.quantiles, strict=True)
-    ends = {side: {"sizes": sizes, "quantiles": quantiles} for side, sizes, quantiles in sides}
-    return {"centers": uncertainty.centers, "levels": uncertainty.levels, **ends}
-
-
-def read_uncertainty(root: Record, coding: Coding) -> Uncertainty:
-    if coding.kind != "regression":
-        return _read_calibration(root.child("uncertainty", "knots slopes own"), coding)
-    intervals = root.child("uncertainty", "centers levels lower upper")
-    centers = _ascending(intervals, "centers", coding.n_outputs, None)
-    levels = _ascending(intervals, "levels", None)
-    sides = [intervals.child(side, "sizes quantiles") for side in _SIDES]
-    sizes = [side.array("sizes", *centers.shape, at_least=0) for side in sides]
-    shape = coding.n_outputs, len(levels)
-    quantiles = [side.array("quantiles", *shape, at_least=0) for side in sides]
-    return Intervals(centers, np.stack(sizes), levels, np.stack(quantiles))
-
-
-def _ascending(record: Record, name: str, *shape: int | None) -> np.ndarray:
-    array = record.array(name, *shape)
-    if not array.size or (array[..., 1:] < array[..., :-1]).any():
-        record.refuse(name, "must hold at least one value, in ascending order")
-    return array

@@ -108,3 +108,9 @@ class Record:
         if at_least is not None and not (array >= at_least).all():
             self.refuse(name, f"must be at least {at_least} throughout")
         return array
+
+    def ascending(self, name: str, *shape: int | None) -> np.ndarray:
+        array = self.array(name, *shape)
+        if not array.size or (array[..., 1:] < array[..., :-1]).any():
+            self.refuse(name, "must hold at least one value, in ascending order")
+        return array

@@ -76,7 +76,8 @@ def read_stream(root: Record, fitted: Fitted, estimator: Any) -> Stream:
         held = _read_statistics(stream, schema, layer, centering)
         if held.n_rows < checkpoint.content.n_rows:
             stream.refuse("statistics", "covers fewer rows than the checkpoint")
-    memo = Memo({name: getattr(fitted, name) for name in ("model", "uncertainty", "importances")})
+    known = "model", "uncertainty", "importances", "background"
+    memo = Memo({name: getattr(fitted, name) for name in known})
     level_rows = None
     if stream.has("level_rows"):
         batches = stream.children("level_rows", _BATCH_FIELDS)

@@ -153,6 +153,10 @@ class Layer:
         stages = tuple(stage for stage in self.stages if not isinstance(stage, Hold))
         return replace(self, stages=stages, beyond=None, effects=())
 
+    def nodes_alone(self) -> "Layer":
+        """The layer without any further columns, and with no hold on its inputs."""
+        return replace(self.as_solved(), direct_links=False, taper=None, extrapolates=False)
+
     def on(self, backend: Backend) -> "FeatureMap":
         return self.cache.get(backend, lambda: FeatureMap(self, backend))
 
@@ -249,6 +253,11 @@ class FeatureMap:
     def scaled(self, X: Any) -> Array:
         """The inputs as the scaler leaves them, unclipped."""
         return self._scaling(self._coded(X))
+
+    def excess(self, X: Any) -> Array:
+        """How far each of the held inputs lies beyond its range, in its scale."""
+        scaled = self.scaled(X)
+        return (scaled - self._holding(scaled))[:, : self._layer.n_held]
 
     @cached_property
     def _sparse_chain(self) -> SparseChain:

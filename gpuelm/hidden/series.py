@@ -10,7 +10,7 @@ from gpuelm.backend.columns import ColumnMap
 from gpuelm.backend.filters import Filters
 from gpuelm.data import Survey
 from gpuelm.hidden.groups import GroupMap, NodeGroup
-from gpuelm.hidden.scaling import HARD_LIMIT, Scaler, fit_scalers
+from gpuelm.hidden.scaling import HARD_LIMIT, Scaler, fit_scalers, ignoring_constants
 
 _VALUES_FOR_SCALING = 20_000
 # So many rows of H are stored at a time, for a prediction.
@@ -18,21 +18,28 @@ _PREDICTED_ROWS = 256
 
 
 def _fill_gaps(series: np.ndarray) -> np.ndarray:
-    """Interpolate each channel of (n, T, channels), up to the last time at which any is known.
+    """Interpolate each channel of (n, T, channels), between the first and the last time at which
+    any is known. Each series then begins at that first time.
 
     Before its first value and after its last a channel is level, and with no value it is 0.
     """
-    is_known, times = ~np.isnan(series), np.arange(series.shape[1])[:, None]
+    is_known, end = ~np.isnan(series), series.shape[1]
+    times = np.arange(end)[:, None]
     before = np.maximum.accumulate(np.where(is_known, times, -1), axis=1)
-    is_padding = times > before[:, -1:].max(axis=2, keepdims=True)
-    if (is_known | is_padding).all():
-        return series
-    end = len(times)
     after = np.minimum.accumulate(np.where(is_known, times, end)[:, ::-1], axis=1)[:, ::-1]
+    first, last = after[:, :1].min(axis=2, keepdims=True), before[:, -1:].max(axis=2, keepdims=True)
     before, after = np.where(before < 0, after, before), np.where(after == end, before, after)
-    first, second = (np.take_along_axis(series, t.clip(0, end - 1), 1) for t in (before, after))
-    filled = first + (second - first) * ((times - before) / np.maximum(after - before, 1))
-    return np.where(is_padding, np.nan, np.nan_to_num(filled))
+    left, right = (np.take_along_axis(series, t.clip(0, end - 1), 1) for t in (before, after))
+    filled = left + (right - left) * ((times - before) / np.maximum(after - before, 1))
+    moved = np.take_along_axis(np.nan_to_num(filled), np.minimum(times + first, end - 1), axis=1)
+    return np.where(times + first > last, np.nan, moved)
+
+
+def _have_gaps(Z: Array, n_channels: int, backend: Backend) -> np.ndarray:
+    """Which series hold a NaN that is not padding at their end."""
+    ends = n_channels * lengths_of(Z, n_channels, backend)[:, None]
+    is_misplaced = backend.xp.isnan(Z) != (backend.arange(0, Z.shape[1]) >= ends)
+    return backend.to_host(backend.xp.sum(backend.cast(is_misplaced, "float32"), axis=1)) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,22 +51,25 @@ class ChannelScaler(Scaler):
         return None
 
     def apply_on(self, X: Array, backend: Backend) -> Array:
-        xp, n_channels = backend.xp, self.center.shape[0]
-        steps = ColumnMap(center=self.center, scale=self.scale, limit=HARD_LIMIT)
-        values = backend.map_columns(xp.reshape(X, (-1, n_channels)), steps)
-        if not backend.all_finite(values):
-            series = backend.to_host(values).reshape(X.shape[0], -1, n_channels)
-            values = backend.upload(_fill_gaps(series))
-        return xp.reshape(values, X.shape)
+        n_channels = self.center.shape[0]
+        repeats = (X.shape[1] // n_channels,)
+        center, scale = (backend.xp.tile(array, repeats) for array in (self.center, self.scale))
+        Z = backend.map_columns(X, ColumnMap(center=center, scale=scale, limit=HARD_LIMIT))
+        if backend.all_finite(Z) or not (have_gaps := _have_gaps(Z, n_channels, backend)).any():
+            return Z
+        series = np.array(backend.to_host(Z)).reshape(X.shape[0], -1, n_channels)
+        series[have_gaps] = _fill_gaps(series[have_gaps])
+        return backend.upload(series.reshape(X.shape))
 
 
 def fit_channel_scaler(survey: Survey) -> ChannelScaler:
-    """Robustly, from values all over the sampled series."""
-    n_channels = len(survey.columns.mean)
-    values = survey.sample.X[:_VALUES_FOR_SCALING].reshape(-1, n_channels)
-    if len(values) > _VALUES_FOR_SCALING:
-        values = values[np.random.default_rng(0).integers(len(values), size=_VALUES_FOR_SCALING)]
-    (scaler,) = fit_scalers(["robust"], replace(survey, sample=replace(survey.sample, X=values)))
+    """Robustly, from values all over the sampled series. A channel that never varies is muted."""
+    n_channels, rng = len(survey.columns.mean), np.random.default_rng(0)
+    values = survey.sample.X.reshape(-1, n_channels)
+    (times,) = np.nonzero(~np.isnan(values).all(axis=1))
+    times = rng.choice(times, _VALUES_FOR_SCALING) if len(times) > _VALUES_FOR_SCALING else times
+    survey = replace(survey, sample=replace(survey.sample, X=values[times]))
+    scaler = ignoring_constants(fit_scalers(["robust"], survey)[0], survey)
     return ChannelScaler("robust", scaler.center, scaler.scale)
 
 
@@ -72,7 +82,7 @@ def lengths_of(Z: Array, n_channels: int, backend: Backend = CPU) -> Array:
 @dataclass(frozen=True, eq=False)
 class FilterNodes(NodeGroup):
     filters: Filters
-    #: The median length of the sampled series, and whether they all had it.
+    #: The median length of the sampled series, and whether they all had it, with no gap.
     length: int
     is_fixed_length: bool
 

@@ -106,7 +106,7 @@ def gather_int8_gram(problem: Problem) -> tuple[Array, Rounding]:
     """
     backend, both = problem.backend, problem.total(partial(gather_integer_gram, bits=8))
     gram, noise = both[:-1, :], both[-1, :]
-    for start in range(0, gram.shape[0], _CORNER):  # a whole diagonal matrix would be as large
+    for start in range(0, gram.shape[0], _CORNER):  # in pieces, to spare a second n×n matrix
         corner = slice(start, min(start + _CORNER, gram.shape[0]))
         identity = backend.xp.eye(corner.stop - start, dtype=gram.dtype, device=backend.device)
         gram[corner, corner] -= identity * noise[corner]

@@ -76,6 +76,11 @@ def gradient_rows(n_inputs: int, n_nodes: int, budget: Budget) -> int:
     return max(4, min(fitting, int(np.clip(100_000 // n_inputs, 32, 256))))
 
 
+def posterior_rows(size: int, n_nodes: int, budget: Budget) -> int:
+    """At most `size` rows to estimate leverages from. Each is held twice, beside five squares."""
+    return max(4, min(size, budget.limit // (2 * FLOAT64 * (2 * n_nodes + 5 * size))))
+
+
 def validation_rows(n_outputs: int, budget: Budget) -> int:
     """Per row, a solver keeps five numbers for each of up to 200 ridges or ranks, and calibration
     six for each output and piece of its map."""
@@ -91,6 +96,14 @@ def pilot_size(n_features: int, n_outputs: int, budget: Budget) -> tuple[int, in
     preferred = int(np.clip(4_000_000 // n_features, _MIN_SAMPLE_ROWS, 3000))
     n_nodes = int(np.clip(budget.limit // (20 * FLOAT64 * n_features), 4, PILOT_NODES))
     return max(FEWEST_EXAMPLES // 2, min(preferred, fitting)), n_nodes
+
+
+def sampled_series(size: int, n_rows: int, row_bytes: int, budget: Budget) -> int:
+    """At most `size` series, each of which is padded to the longest and held eight times."""
+    least = min(n_rows, FEWEST_EXAMPLES)
+    purpose = f"Padding {least} series to the length of the longest"
+    budget.require(8 * least * row_bytes, purpose, "Cut the longest into pieces")
+    return min(size, max(least, budget.limit // (16 * row_bytes)))
 
 
 def series_rows(width: int, n_nodes: int, budget: Budget) -> int:

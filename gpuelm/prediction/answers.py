@@ -10,7 +10,8 @@ from gpuelm.hidden.coder import GAP, Coder
 from gpuelm.hidden.derivatives import derivatives_of
 from gpuelm.hidden.scaling import HARD_LIMIT
 from gpuelm.hidden.stages import Chain
-from gpuelm.prediction.state import Fitted, FittedLayer
+from gpuelm.prediction.contributions import explain
+from gpuelm.prediction.state import Fitted, FittedLayer, Model
 
 
 def features(state: Fitted | FittedLayer, backend: Backend, dtype: str, X: Any) -> Array:
@@ -19,6 +20,11 @@ def features(state: Fitted | FittedLayer, backend: Backend, dtype: str, X: Any) 
 
 def _dense(backend: Backend, X: Any) -> Array:
     return Chain((), backend)(X)
+
+
+def _filled(model: Model, backend: Backend, X: Any) -> Array:
+    """Dense rows, without the gaps that the layer does not take."""
+    return Chain(() if model.layer.coder else model.layer.filling().stages[:1], backend)(X)
 
 
 def derivatives(
@@ -36,17 +42,18 @@ def gradients(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
     xp, X, model, coding = backend.xp, _dense(backend, X), state.model, state.schema.coding
     weights = (row[None, :] for row in xp.unstack(backend.upload(model.coef)))
     G = xp.stack([*derivatives_of(model.layer, backend).gradients(X, weights)], axis=1)
-    if coding.kind != "regression" or model.link == "log":
-        filling = () if model.layer.coder else model.layer.filling().stages[:1]
-        outputs = model.outputs(backend, Chain(filling, backend)(X))
+    if model.levels:
+        order = model.uncrossing(backend, model.readouts(backend, _filled(model, backend, X)))
+        G = xp.take_along_axis(G, order[..., None], axis=1)
+    elif coding.kind != "regression" or model.link == "log":
+        outputs = model.outputs(backend, _filled(model, backend, X))
         is_log = model.link == "log"
         G = G * outputs[..., None] if is_log else state.uncertainty.gradients(outputs, G, backend)
     is_category = np.zeros(X.shape[1], bool)
     for j, column in (state.schema.types or {}).items():
         is_category[j] = column.is_categorical or column.kind == "unused"
     G = xp.where((xp.isnan(X) | backend.upload(is_category))[:, None, :], np.nan, G)
-    is_vector = len(coding.labels) == 2 if coding.kind == "classes" else not coding.shape
-    return backend.cast(G[:, 0, :] if is_vector else G, dtype)
+    return backend.cast(G[:, 0, :] if is_vector(coding) else G, dtype)
 
 
 def negative_error(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
@@ -61,12 +68,43 @@ def predictions(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:
     return backend.cast(outputs if state.schema.coding.shape else outputs[:, 0], dtype)
 
 
+def _spread(state: Any, backend: Backend, X: Any) -> Array:
+    """The factor on each row's error sizes, (n, K) or (n, 1)."""
+    if spread := state.uncertainty.spread:
+        return spread(backend, state.model.layer, X)
+    return backend.zeros((X.shape[0], 1)) + 1
+
+
 def bounds(state: Any, backend: Backend, dtype: str, X: Any, *, coverage: float) -> Array:
     """The two ends of each interval, along a last axis."""
-    outputs = state.model.outputs(backend, X)
-    ends = state.uncertainty.ends(backend, outputs, coverage)
+    outputs, offsets = state.model.outputs(backend, X), backend.upload(np.array([-np.inf, np.inf]))
+    if state.uncertainty.are_known:
+        offsets = state.uncertainty.offsets(backend, outputs, coverage)
+        offsets = offsets * _spread(state, backend, X)[..., None]
+    ends = outputs[..., None] + offsets
     ends = backend.cast(backend.xp.maximum(ends, 0.0) if state.model.link == "log" else ends, dtype)
     return ends if state.schema.coding.shape else ends[:, 0, :]
+
+
+def with_deviations(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
+    """The predictions and a new target's standard deviation, along a last axis."""
+    outputs = state.model.outputs(backend, X)
+    deviations = state.uncertainty.deviations(backend, outputs) * _spread(state, backend, X)
+    deviations = deviations if state.uncertainty.are_known else deviations + np.inf
+    both = backend.cast(backend.xp.stack([outputs, deviations], axis=-1), dtype)
+    return both if state.schema.coding.shape else both[:, 0, :]
+
+
+def is_vector(coding: Coding) -> bool:
+    """Whether a row's prediction, or its logit, is one number."""
+    return len(coding.labels) == 2 if coding.kind == "classes" else not coding.shape
+
+
+def contributions(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
+    model, X = state.model, _filled(state.model, backend, X)
+    calibration = None if state.schema.coding.kind == "regression" else state.uncertainty
+    parts = explain(model, state.background, calibration, backend, X)
+    return backend.cast(parts[:, 0, :] if is_vector(state.schema.coding) else parts, dtype)
 
 
 def decisions(state: Fitted, backend: Backend, dtype: str, X: Any) -> Array:

@@ -5,23 +5,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuelm._cache import Cache
 from gpuelm.backend import Array, Backend
 from gpuelm.data import Schema
-from gpuelm.hidden.layer import Layer, OutputWeights
+from gpuelm.hidden.layer import Layer
 from gpuelm.linalg.convex.losses import inverse_log
+from gpuelm.prediction.contributions import Background
+from gpuelm.prediction.network import Network
 from gpuelm.prediction.uncertainty import Calibration, Intervals
 
 Uncertainty: TypeAlias = Calibration | Intervals
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """``H @ coef.T + intercept``, with coef (K, n_columns) in float64, and how it was found."""
+class Model(Network):
+    """The network that predicts, and how it was found."""
 
-    layer: Layer
-    coef: np.ndarray
-    intercept: np.ndarray
     solver: str
     device: str
     alpha: float | np.ndarray
@@ -31,25 +29,33 @@ class Model:
     tensor_cores: bool = False
     #: With "log", the outputs are the exponential of the readout.
     link: str = "identity"
-    cache: Cache = field(default_factory=Cache, init=False, repr=False)
+    #: If the outputs are quantiles of one target, their levels. Each row's are put in their order.
+    levels: tuple[float, ...] = ()
 
-    def output_weights(self, backend: Backend) -> OutputWeights:
-        load = self.layer.on(backend).load
-        return self.cache.get(backend, lambda: load(self.coef, self.intercept))
+    def uncrossing(self, backend: Backend, readouts: Array) -> Array:
+        """For each row and level, which of the `readouts` stands for it."""
+        ranks = backend.upload(np.argsort(np.argsort(self.levels)))
+        return backend.xp.take(backend.xp.argsort(readouts, axis=1), ranks, axis=1)
 
     def outputs(self, backend: Backend, X: Any) -> Array:
-        outputs = self.layer.on(backend).predict(X, self.output_weights(backend))
+        outputs = self.readouts(backend, X)
+        if self.levels:
+            return backend.xp.take_along_axis(outputs, self.uncrossing(backend, outputs), axis=1)
         return inverse_log(backend.xp, outputs) if self.link == "log" else outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """An autoencoder has neither of the last two, and a file of format 1 no `importances`."""
+    """An autoencoder has none of the last three, and a model on series only `uncertainty`.
+
+    A file of format 1 has no `importances`, and one before format 3 no `background`.
+    """
 
     schema: Schema
     model: Model
     uncertainty: Uncertainty | None
     importances: np.ndarray | None
+    background: Background | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

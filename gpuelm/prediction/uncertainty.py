@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend import Array, Backend
+from gpuelm.prediction.spread import Spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,29 +91,44 @@ class Intervals:
 
     The first is for errors below the prediction, and the second for those above. For the coverage
     ``levels[j]``, the ends lie ``quantiles[:, k, j]`` times their sizes away. Sizes of 0 mean that
-    no error is known.
+    no error is known. The `spread` multiplies each row's sizes.
+
+    Files before format 3 have no `spread`, and no `n_errors`, the effective number of rows that
+    the quantiles rest on.
     """
 
     centers: np.ndarray
     sizes: np.ndarray
     levels: np.ndarray
     quantiles: np.ndarray
+    n_errors: float | None = None
+    spread: Spread | None = None
 
     @property
     def are_known(self) -> bool:
         return bool(self.sizes.any())
 
-    def ends(self, backend: Backend, predictions: Array, coverage: float) -> Array:
-        """The lower and upper ends, along a last axis."""
-        xp, widths = backend.xp, []
-        if not self.are_known:
-            return predictions[..., None] + backend.upload(np.array([-np.inf, np.inf]))
+    def supports(self, coverage: float) -> bool:
+        """The largest of n errors covers a new one with the probability n / (n + 1)."""
+        return self.n_errors is None or coverage <= self.n_errors / (self.n_errors + 1)
+
+    def _at(self, backend: Backend, predictions: Array, sizes: np.ndarray) -> Array:
+        centers, values = backend.upload(self.centers), backend.upload(sizes)
+        columns = [
+            backend.interp(predictions[:, k], centers[k, :], values[k, :])
+            for k in range(len(sizes))
+        ]
+        return backend.xp.stack(columns, axis=1)
+
+    def offsets(self, backend: Backend, predictions: Array, coverage: float) -> Array:
+        """From the predictions to the lower and upper ends, along a last axis."""
+        offsets = []
         for sign, sizes, quantiles in zip((-1, 1), self.sizes, self.quantiles, strict=True):
             scale = [[sign * np.interp(coverage, self.levels, row)] for row in quantiles]
-            centers, offsets = backend.upload(self.centers), backend.upload(sizes * scale)
-            columns = [
-                backend.interp(predictions[:, k], centers[k, :], offsets[k, :])
-                for k in range(len(sizes))
-            ]
-            widths.append(xp.stack(columns, axis=1))
-        return predictions[..., None] + xp.stack(widths, axis=-1)
+            offsets.append(self._at(backend, predictions, sizes * scale))
+        return backend.xp.stack(offsets, axis=-1)
+
+    def deviations(self, backend: Backend, predictions: Array) -> Array:
+        """The errors' root mean square. A mean is the integral of the quantiles over all levels."""
+        mean_squares = np.trapezoid(self.quantiles**2, self.levels)[..., None]
+        return self._at(backend, predictions, np.hypot(*self.sizes * np.sqrt(mean_squares / 2)))

@@ -36,6 +36,8 @@ class Settings:
     tensor_cores: bool | str = False
     #: None is squared error.
     loss: Loss | None = None
+    #: The quantiles, if they were given as a list. The model then has an output for each.
+    levels: tuple[float, ...] = ()
     #: The parameter that sets the number of nodes, for messages.
     size_name: str = "n_hidden"
     #: Whether to warn when a solver does not converge. Not all estimators offer a cure.

@@ -484,3 +484,12 @@ def test_convolve(gpu, shape):
     gpu.convolve(*arguments, out[:, 1:-1], gpu.upload(shift, "float32"))
     expected = series.nodes_by_definition(Z, lengths, filters) - shift
     assert_close(out, np.pad(expected, [(0, 0), (1, 1)]), "float32")
+
+
+def test_convolve_with_more_series_than_a_grid_takes(gpu):
+    Z, lengths, filters = series.integer_problem([2, 5, 3], 1, [1], 7)
+    out = gpu.empty((9000, 7), "float32")
+    arguments = gpu.upload(np.tile(Z, (3000, 1))), gpu.upload(np.tile(lengths, 3000))
+    gpu.convolve(*arguments, gpu.load_filters(filters), out)
+    expected = series.nodes_by_definition(Z, lengths, filters)
+    assert_close(out, np.tile(expected, (3000, 1)), "float32")

@@ -85,6 +85,13 @@ def test_gaps_are_interpolated():
     assert_allclose(layer.transform(X), layer.transform(filled.T.reshape(X.shape)), atol=1e-9)
 
 
+@pytest.mark.parametrize("value", [np.nan, 3.0])
+def test_a_channel_that_told_nothing_at_fit_is_ignored(value):
+    (X, y), (X_new, y_new) = two_channels(), two_channels(seed=1)
+    X[:, 0] = value
+    assert classifier().fit(X, y).score(X_new * [[1e5], [1]], y_new) > 0.95
+
+
 def with_gap(X, mark):
     X = X.astype(object)
     X[3, 5] = mark
@@ -103,6 +110,12 @@ FORMS = {
     "list of pandas series": lambda X: [pd.Series(row) for row in X],
     "polars frame": lambda X: require_module("polars").DataFrame(X),
     "polars lists": lambda X: require_module("polars").Series(X.tolist()),
+    "arrays in cells": lambda X: pd.DataFrame({"dim_0": list(X)}),
+    "matrix of arrays": lambda X: pd.DataFrame({"dim_0": list(X)}).to_numpy(),
+    "arrow lists": lambda X: require_module("pyarrow").array(X[:, None].tolist()),
+    "dict values": lambda X: dict(enumerate(X)).values(),
+    "masked channels": lambda X: [[row] for row in np.ma.array(np.nan_to_num(X), mask=np.isnan(X))],
+    "padding in front": lambda X: np.pad(X, [(0, 0), (60, 0)], constant_values=np.nan),
     "mask": lambda X: np.ma.array(np.nan_to_num(X), mask=np.isnan(X)),
     "None": lambda X: with_gap(X, None),
     "NA": lambda X: with_gap(X, pd.NA),
@@ -186,6 +199,8 @@ BAD = {
     "empty series": spoiled(np.nan, 2),
     "infinity": spoiled(np.inf, (2, 7)),
     "is a table": pd.DataFrame({"age": range(6), "height": range(6)}),
+    "earliest value": pd.DataFrame(np.eye(6), columns=[f"lag{k}" for k in range(6, 0, -1)]),
+    "differ in length": [[[1, 2], [3]]] * 6,
     "must hold numbers": [["a", "b"]] * 6,
     "but series 0 has 1": [np.zeros((1 + i % 2, 9)) for i in range(6)],
     "Reshape": np.zeros((6, 2, 3, 4)),
@@ -218,6 +233,9 @@ def test_the_axes_are_checked():
 def test_too_little_memory_is_refused_at_once():
     with pytest.raises(MemoryError, match="memory_limit"):
         SequenceELMClassifier(memory_limit="20MB").fit(*waves(3000))
+    X, y = waves()
+    with pytest.raises(MemoryError, match="longest"):
+        classifier(memory_limit="100MB").fit([np.zeros(10**6), *X[1:]], y)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -68,12 +68,17 @@ def back_to_format_2(document):
         if (first := layer["stages"][0])["stage"] == "code":
             arrays = [*first.pop("far").values(), *first.pop("calendar").values()]
             assert not any(map(len, arrays))
+    assert document["inputs"].pop("n_channels") is None
+    assert not document["solution"] or document["solution"].pop("levels") is None
     for column in document["inputs"]["types"] or ():
         assert [column.pop(name) for name in ("order", "zone", "is_format_2")] == [None, None, True]
     if document["stream"]:
         assert document["stream"].pop("level_rows") is None
     if "knots" in (document["uncertainty"] or {}):
         assert document["uncertainty"].pop("own") == []
+    elif document["uncertainty"]:
+        assert [document["uncertainty"].pop(name) for name in ("n_errors", "spread")] == [None] * 2
+    assert document.pop("background") is None
 
 
 def back_to_format_1(document):

@@ -58,6 +58,12 @@ class Graph:
             position = self("Where", is_passed, further, position)
         return position if len(table) else self.constant(position)
 
+    def sorted(self, matrix: str, width: int) -> str:
+        """Each row in ascending order."""
+        values = self("TopK", matrix, np.array([width], np.int64), largest=0)
+        self.nodes[-1].output.append(f"{values}_positions")
+        return values
+
     def join(self, values: list[str]) -> str:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=1)
 

@@ -76,6 +76,9 @@ def _outputs(graph: Graph, model: Model) -> str:
         total = graph("Add", total, graph("Gemm", links, readout.links))
     if model.link == "log":
         total = graph("Exp", graph("Min", total, LARGEST_EXPONENT))
+    if model.levels:
+        ranks = np.argsort(np.argsort(model.levels))
+        total = graph("Gather", graph.sorted(total, len(ranks)), ranks, axis=1)
     return flag_bad_rows(graph, total)
 
 

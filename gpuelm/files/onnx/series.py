@@ -19,8 +19,8 @@ def add_series_input(graph: Graph, layer: Layer) -> None:
     nodes, n_channels = cast(FilterNodes, layer.groups[0]), layer.n_channels
     if not nodes.is_fixed_length:
         raise ValueError(
-            "to_onnx needs a model that was fitted on series of one length. Cut or resample them "
-            "to one, or use model.save."
+            "to_onnx needs a model that was fitted on series of one length, with no gaps. Resample "
+            "them so, or use model.save."
         )
     shape = (n_channels, nodes.length) if n_channels > 1 else (nodes.length,)
     graph.inputs = [graph.tensor("X", "float64", *shape)]

@@ -3,6 +3,9 @@
 Its first guess at the Hessian is the Gram matrix of the rows, weighted by the loss's curvature, or
 that of their sketch. One such matrix serves many steps and ridges. It is made again only when the
 curvature has moved to other rows.
+
+Several quantiles are Q such problems, a row of x each. They step together, and share each pass and
+the Gram matrix of their mean curvature.
 """
 
 from collections import deque
@@ -47,7 +50,8 @@ class Sampled:
         self.Y = np.array(problem.backend.fetch(block[:, n + 1 :])[0])
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        return self._backend.fetch(self.D @ self._backend.upload(x, self._dtype))[0]
+        """(m, Q)"""
+        return self._backend.fetch(self.D @ self._backend.upload(x, self._dtype).T)[0]
 
 
 class Sums:
@@ -62,9 +66,8 @@ class Sums:
     def __call__(self, statistic: _Statistic, x: np.ndarray, held: int = 0) -> Array:
         """One pass at the unknowns x, in which each worker holds `held` bytes."""
         problem = self.problem
-        x = problem.backend.upload(
-            np.pad(x, (0, problem.shape.width - len(x))), problem.shape.dtype
-        )
+        padded = np.pad(x, [(0, 0), (0, problem.shape.width - x.shape[1])])
+        x = problem.backend.upload(padded, problem.shape.dtype)
         self.n_passes += 1
         problem.progress.advance(1, "passes")
         if problem.shape.local:
@@ -77,7 +80,7 @@ def _sum(statistic: _Statistic, held: int, operator: BlockOperator, x: Array) ->
         with np.errstate(all="ignore"):  # a step that overflows is cut back
             return statistic(operator, blocks, x)
 
-    return reduce(iadd, operator.scan(task, 1, held))
+    return reduce(iadd, operator.scan(task, x.shape[0], held))
 
 
 def _sum_of_part(statistic: _Statistic, held: int, problem: Problem, x: Array) -> Array:
@@ -93,41 +96,43 @@ def _tiles(backend: Backend, shape: Shape, blocks: Blocks) -> Blocks:
 
 
 def _entries(backend: Backend, n: int, k: int, tile: Array, x: Array) -> list[Array]:
-    """The root of each row's weight, its k-th target and its output."""
-    root, y, f = (backend.cast(v, "float64") for v in (tile[:, n], tile[:, n + 1 + k], tile @ x))
+    """The root of each row's weight and its k-th target, (n, 1), and its outputs, (n, Q)."""
+    columns = tile[:, n : n + 1], tile[:, n + 1 + k : n + 2 + k], tile @ x.T
+    root, y, f = (backend.cast(column, "float64") for column in columns)
     divisor = backend.nonzero_or_one(root)
     return [root, y / divisor, f / divisor]
 
 
 def _gradient(loss: Loss, k: int, operator: BlockOperator, blocks: Blocks, x: Array) -> Array:
-    """The loss's gradient, and then its value."""
+    """In each of Q rows, the loss's gradient and then its value."""
     backend, shape, xp = operator.backend, operator.shape, operator.backend.xp
-    gradient, value = backend.zeros((shape.width,)), backend.zeros((1,))
+    gradient, value = backend.zeros(x.shape), backend.zeros((x.shape[0], 1))
     for _, tile in _tiles(backend, shape, blocks):
         root, y, f = _entries(backend, shape.n_columns, k, tile, x)
         pull = backend.cast(root * loss.slope(xp, y, f), shape.dtype)
-        gradient += backend.cast(pull @ tile, "float64")
-        value += root**2 @ loss.value(xp, y, f)
-    return xp.concat([gradient[: shape.n_unknowns], value])
+        gradient += backend.cast(pull.T @ tile, "float64")
+        value += loss.value(xp, y, f).T @ root**2
+    return xp.concat([gradient[:, : shape.n_unknowns], value], axis=1)
 
 
 def _curved(
     loss: Loss,
     k: int,
-    unit: float,
+    units: np.ndarray,
     hashing: Hashing | None,
     operator: BlockOperator,
     blocks: Blocks,
     x: Array,
 ) -> Array:
-    """The sketch, or else the Gram matrix, of rows weighted by their curvature over `unit`."""
+    """The sketch, or the Gram matrix, of rows weighted by their mean curvature in `units`."""
     backend, shape, xp = operator.backend, operator.shape, operator.backend.xp
+    shares = backend.upload(1 / (len(units) * units))
 
     def weighted() -> Blocks:
         for first, tile in _tiles(backend, shape, blocks):
             curvature = loss.curvature(xp, *_entries(backend, shape.n_columns, k, tile, x)[1:])
-            root = xp.sqrt(xp.clip(curvature / unit, 1e-12, 1e12))
-            yield first, tile[:, : shape.n_unknowns] * backend.cast(root[:, None], shape.dtype)
+            root = xp.sqrt(xp.clip(curvature @ shares, 1e-12, 1e12))
+            yield first, tile[:, : shape.n_unknowns] * backend.cast(root, shape.dtype)
 
     height = hashing.size if hashing else shape.n_unknowns
     out = backend.zeros((height, shape.n_unknowns), shape.dtype)
@@ -138,8 +143,13 @@ def _curved(
     return out
 
 
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Row by row: (Q, 1)."""
+    return np.vecdot(a, b)[:, None]
+
+
 class Descent:
-    """The unknowns `x` of output k, on the host, which each call of ``minimise`` moves on."""
+    """Output k's unknowns `x`, (Q, n_unknowns), on the host, which ``minimise`` moves on."""
 
     def __init__(self, sums: Sums, k: int, x: np.ndarray, loss: Loss) -> None:
         self.sums, self.x, self._k = sums, x, k
@@ -149,22 +159,22 @@ class Descent:
         self._last: tuple[Loss, np.ndarray, np.ndarray] | None = None
         self._renew(loss)
 
-    def _curvature(self, loss: Loss) -> tuple[np.ndarray, float]:
-        """The sampled rows' curvatures over their mean, and that mean."""
+    def _curvature(self, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+        """The sampled rows' curvatures over their means, (m, Q), and those means, (Q, 1)."""
         sampled = self.sums.sampled
-        curvature = loss.curvature(np, sampled.Y[:, self._k], sampled.outputs(self.x))
-        mean = float(np.average(curvature, weights=sampled.rows.represented))
-        return curvature / mean, mean
+        curvature = loss.curvature(np, sampled.Y[:, [self._k]], sampled.outputs(self.x))
+        means = np.average(curvature, axis=0, weights=sampled.rows.represented)
+        return curvature / means, means[:, None]
 
     def mean_curvature(self, loss: Loss) -> float:
-        return self._curvature(loss)[1]
+        return float(self._curvature(loss)[1].mean())
 
     def _renew(self, loss: Loss) -> None:
         """Make the Gram matrix for the curvature at x."""
         backend, shape, hashing = self._backend, self._shape, self.sums.hashing
-        self._pattern, mean = self._curvature(loss)
+        self._pattern, means = self._curvature(loss)
         held = (hashing.size if hashing else shape.width) * shape.row_bytes
-        self._gram = self.sums(partial(_curved, loss, self._k, mean, hashing), self.x, held)
+        self._gram = self.sums(partial(_curved, loss, self._k, means, hashing), self.x, held)
         if hashing:
             sketch, self._gram = self._gram, backend.zeros((shape.n_unknowns,) * 2, shape.dtype)
             backend.syrk(sketch, self._gram)
@@ -174,50 +184,73 @@ class Descent:
         self._renewed_at = self.sums.n_passes
 
     def _drift(self, loss: Loss) -> float:
-        change = np.abs(self._curvature(loss)[0] - self._pattern)
+        change = np.abs(np.mean(self._curvature(loss)[0] - self._pattern, axis=1))
         return float(np.average(change, weights=self.sums.sampled.rows.represented))
 
     def _factorise(self, loss: Loss, alpha: float) -> None:
-        self._mean = self.mean_curvature(loss)
-        penalty = 2 * alpha / self._mean * self._is_penalised
+        self._means = self._curvature(loss)[1]
+        penalty = 2 * alpha / self._means.mean() * self._is_penalised
         self._factor = Factor.of(self._backend, self._gram, penalty, self.floor, self._shape.dtype)
 
     def _precondition(self, v: np.ndarray) -> np.ndarray:
         backend, size = self._backend, np.abs(v).max() or 1.0  # for float32's range
-        solved = backend.to_host(self._factor.solve(backend.upload(v[None, :] / size)))
-        return solved[0] * (size / self._mean)
+        solved = backend.to_host(self._factor.solve(backend.upload(v / size)))
+        return solved * (size / self._means)
 
-    def _evaluate(self, loss: Loss, penalty: np.ndarray, x: np.ndarray) -> tuple[float, np.ndarray]:
-        """The objective and its gradient."""
+    def _evaluate(
+        self, loss: Loss, penalty: np.ndarray, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The objectives, (Q, 1), and their gradients."""
         if self._last is None or self._last[0] != loss or self._last[1] is not x:
             sums = self.sums(partial(_gradient, loss, self._k), x)
             self._last = loss, x, self._backend.to_host(sums)
         sums = self._last[2]
-        return sums[-1] + (penalty * x) @ x, sums[:-1] + 2 * penalty * x
+        return sums[:, -1:] + _dot(penalty * x, x), sums[:, :-1] + 2 * penalty * x
 
     def _direction(self, gradient: np.ndarray, pairs: "deque[tuple[Any, ...]]") -> np.ndarray:
         """The two-loop recursion, for each step s, the gradient's change t over it, and s·t."""
         q, along = gradient, []
         for s, t, product in reversed(pairs):
-            along.append(s @ q / product)
+            along.append(_dot(s, q) / product)
             q = q - along[-1] * t
         q = self._precondition(q)
         if pairs:
             _, t, product = pairs[-1]
-            curvature = t @ self._precondition(t)
-            q = q * (product / (curvature if curvature > 0 else 1.0))
+            curvature = _dot(t, self._precondition(t))
+            q = q * (product / np.where(curvature > 0, curvature, product))
         for (s, t, product), a in zip(pairs, reversed(along), strict=True):
-            q = q + (a - t @ q / product) * s
+            q = q + (a - _dot(t, q) / product) * s
         return -q
 
+    def _search(
+        self, loss: Loss, penalty: np.ndarray, direction: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Backtrack along each direction until it gains. Return the unknowns and the gradients."""
+        value, gradient = self._evaluate(loss, penalty, self.x)
+        first_slope, length = _dot(gradient, direction), np.ones_like(value)
+        for _ in range(_MAX_BACKTRACKS):
+            x = self.x + length * direction
+            with np.errstate(all="ignore"):
+                new_value, new_gradient = self._evaluate(loss, penalty, x)
+                slope = _dot(new_gradient, direction)
+                cut = np.fmin(0.5, np.fmax(0.1, first_slope / (first_slope - slope)))
+            # On a convex function a slope that is still negative proves a gain.
+            is_proved = (slope <= 0) & loss.is_convex
+            is_lower = (new_value < value) & (slope < -first_slope)
+            has_gained = ((is_proved | is_lower) & np.isfinite(slope)) | (first_slope == 0)
+            if has_gained.all():
+                return x, new_gradient
+            length = np.where(has_gained, length, cut * length)
+        return None
+
     def minimise(self, loss: Loss, alpha: float, excess: float, max_steps: int) -> bool:
-        """Step until the quadratic model promises a gain under `excess`. Return whether it did.
+        """Step until each quadratic model promises a gain under `excess`. Return whether they did.
 
         Every step lowers the objective, so `x` is the best iterate either way.
         """
         sums, pairs = self.sums, deque[tuple[Any, ...]](maxlen=_HISTORY)
         penalty, least_age = alpha * self._is_penalised, 6 if sums.hashing else 3
-        value, gradient = self._evaluate(loss, penalty, self.x)
+        gradient = self._evaluate(loss, penalty, self.x)[1]
         start = sums.n_passes
         for number in range(max_steps + 1):
             age = sums.n_passes - self._renewed_at
@@ -228,29 +261,23 @@ class Descent:
                 pairs.clear()
             if renews or number == 0:
                 self._factorise(loss, alpha)
-            direction, length = self._direction(gradient, pairs), 1.0
-            first_slope = float(gradient @ direction)
-            if max(-first_slope, gradient @ self._precondition(gradient) / 2) <= 2 * excess:
+            direction = self._direction(gradient, pairs)
+            plain = _dot(gradient, self._precondition(gradient)) / 2
+            is_done = np.maximum(-_dot(gradient, direction), plain) <= 2 * excess
+            if is_done.all():
                 return True
-            for _ in range(_MAX_BACKTRACKS if number < max_steps else 0):
-                x = self.x + length * direction
-                with np.errstate(all="ignore"):
-                    new_value, new_gradient = self._evaluate(loss, penalty, x)
-                    slope = float(new_gradient @ direction)
-                # On a convex function a slope that is still negative proves a gain.
-                has_gained = slope <= 0 or (new_value < value and slope < -first_slope)
-                if np.isfinite(slope) and has_gained:
-                    break
-                length *= min(0.5, max(0.1, first_slope / (first_slope - slope)))
-            else:
+            step = number < max_steps and self._search(loss, penalty, direction * ~is_done)
+            if not step:
                 return False
-            if slope - first_slope > -1e-6 * first_slope:
-                pairs.append((x - self.x, new_gradient - gradient, length * (slope - first_slope)))
-            self.x, value, gradient = x, new_value, new_gradient
+            s, t = step[0] - self.x, step[1] - gradient
+            is_curved = _dot(s, t) > -1e-6 * _dot(s, gradient)
+            if is_curved.any():
+                pairs.append((s * is_curved, t * is_curved, np.where(is_curved, _dot(s, t), 1.0)))
+            self.x, gradient = step
         return False
 
     def influence(self, loss: Loss, alpha: float, seed: int) -> np.ndarray:
-        """For each sampled row, ``w dᵀ M⁻¹ d``, where M is the Hessian of the other rows.
+        """For each sampled row and level, ``w dᵀ M⁻¹ d``, where M is the Hessian of the other rows.
 
         By one Newton step, leaving the row out moves its output by that times the loss's slope.
         """
@@ -260,6 +287,7 @@ class Descent:
             self._factorise(loss, alpha)
         is_exact = self.sums.hashing is None and len(sampled.rows) < 3 * order
         leverages = leverages_of(self._backend, self._factor, order, None if is_exact else seed)
-        weighted = sampled.rows.weight * self._backend.fetch(leverages(sampled.D))[0]
-        leverage = np.minimum(weighted * self._pattern, 0.999 if is_exact else LARGEST_ESTIMATE)
-        return weighted / (1 - leverage) / self._mean
+        weighted = (sampled.rows.weight * self._backend.fetch(leverages(sampled.D))[0])[:, None]
+        pattern = self._pattern.mean(axis=1, keepdims=True)
+        leverage = np.minimum(weighted * pattern, 0.999 if is_exact else LARGEST_ESTIMATE)
+        return weighted / (1 - leverage) / self._means.T

@@ -47,15 +47,15 @@ class ConvexFit:
     ) -> None:
         self._rows, self._splits, self._k, self._options = rows, splits, k, options
         self._shape = shape = rows.problem.shape
-        self.targets = np.concatenate([split.test.Y[:, k] for split in splits])
+        self.targets = np.concatenate([split.test.Y[:, [k]] for split in splits])
         self._weight = np.concatenate([split.test.rows.represented for split in splits])
         self._total_weight = float(rows.sampled.rows.represented.sum())
-        self._level = getattr(loss, "quantile", 0.5)
-        start = np.zeros(shape.n_unknowns)
+        self._levels = loss.levels
+        start = np.zeros((len(loss.levels), shape.n_unknowns))
         if shape.intercept and loss.link == "log":
-            start[-1] = np.log(max(np.average(self.targets, weights=self._weight), 1e-12))
+            start[:, -1] = np.log(max(self._mean(self.targets), 1e-12))
         elif shape.intercept:
-            start[-1] = self._quantile(self.targets, self._level)
+            start[:, -1] = [self._quantile(self.targets, level) for level in loss.levels]
         outputs = np.concatenate([split.test.outputs(start) for split in splits])
         loss = self._with_width(loss, outputs)
         # A quantile's curvature sits on the few rows near the fit, so Huber's loss first gets near.
@@ -67,9 +67,14 @@ class ConvexFit:
         #: Whether the error still fell at the least ridge that rounding allows.
         self.needs_precision = False
 
+    def _mean(self, values: np.ndarray) -> float:
+        """Over the tested rows, by their weights, and over all columns."""
+        return float(np.average(values.mean(axis=1), weights=self._weight))
+
     def _quantile(self, values: np.ndarray, level: float) -> float:
-        """The weighted quantile of one value for each tested row."""
-        return float(np.quantile(values, level, weights=self._weight, method="inverted_cdf"))
+        """Likewise."""
+        weights = np.repeat(self._weight, values.shape[1])
+        return float(np.quantile(values.ravel(), level, weights=weights, method="inverted_cdf"))
 
     def _with_width(self, loss: Loss, outputs: np.ndarray) -> Loss:
         """The loss with the width that suits these outputs' residuals."""
@@ -90,7 +95,7 @@ class ConvexFit:
         for each in outputs, self._constant.outputs:
             values = loss.exact(np, self.targets, each)
             capped = np.minimum(values, 10 * self._quantile(values, 0.85) or 1.0)
-            means.append(np.average(capped, weights=self._weight))
+            means.append(self._mean(capped))
         rounding = max((10 * self._shape.eps) ** loss.degree, 1e-14)
         return tol * self._total_weight * max(min(means), rounding)
 
@@ -138,9 +143,9 @@ class ConvexFit:
     def _errors(self, points: list[Point]) -> np.ndarray:
         """The mean out-of-sample losses of the constant and of each point, all at one width."""
         loss = min((point.loss for point in points), key=lambda loss: loss.width)
-        outputs = np.stack([point.outputs for point in (self._constant, *points)])
         with np.errstate(all="ignore"):
-            errors = np.average(loss.exact(np, self.targets, outputs), 1, self._weight)
+            values = (loss.exact(np, self.targets, p.outputs) for p in (self._constant, *points))
+            errors = np.array([self._mean(each) for each in values])
         return np.nan_to_num(errors, nan=np.inf)[None, :]
 
     def _choose(self) -> Point:
@@ -171,8 +176,9 @@ class ConvexFit:
         """Shifted so that the right share of the tested rows lies below."""
         if not self._shape.intercept:
             return point
-        shift = self._quantile(self.targets - point.outputs, self._level)
-        unknowns = [np.r_[x[:-1], x[-1] + shift] for x in point.unknowns]
+        errors = self.targets - point.outputs
+        shift = [self._quantile(errors[:, [i]], level) for i, level in enumerate(self._levels)]
+        unknowns = [np.c_[x[:, :-1], x[:, -1] + shift] for x in point.unknowns]
         return replace(point, unknowns=unknowns, outputs=point.outputs + shift)
 
     def solve(self) -> tuple[Point, bool]:
@@ -191,15 +197,17 @@ class ConvexFit:
         # Narrow a smoothed loss until it is close to the exact one. With many rows, its minimum is
         # far closer to the true one than its value is.
         allowed = excess * np.clip(shape.n_rows / shape.n_unknowns / 10, 2, 10)
-        max_steps, y = options.max_iter or _MAX_ITER, sampled.Y[:, self._k]
-        if is_smoothed and options.alpha is None and point.influence is None:
-            # The folds have judged the rounded corner. With a sharp one, the fit would follow the
-            # few rows beyond the quantile more closely than theirs did.
+        max_steps, y = options.max_iter or _MAX_ITER, sampled.Y[:, [self._k]]
+        is_shared = len(self._levels) > 1
+        if is_smoothed and options.alpha is None and (point.influence is None or is_shared):
+            # The search has judged the rounded corner. With a sharp one, the fit would follow the
+            # few rows beyond a far quantile more closely than it saw.
             converged = descent.minimise(loss, point.alpha, excess, max_steps)
             return self._at_its_level(replace(point, unknowns=[descent.x])), converged
         while converged := descent.minimise(loss, point.alpha, excess, max_steps):
             f = sampled.outputs(descent.x)
-            gap = sampled.rows.represented @ (loss.value(np, y, f) - loss.exact(np, y, f))
+            gaps = sampled.rows.represented @ (loss.value(np, y, f) - loss.exact(np, y, f))
+            gap = gaps.max()
             if gap <= allowed:
                 break
             narrowing = float(np.clip((allowed / 2 / gap) ** 0.5, 0.3, 0.7))

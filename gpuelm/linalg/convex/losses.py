@@ -1,9 +1,14 @@
-"""Convex losses of a target y and a linear output f, entry by entry, in float64."""
+"""Convex losses of targets y, (n, 1), and linear outputs f, (n, Q), entry by entry, in float64.
+
+Q is 1, except for several quantiles.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
+
+from array_api_compat import device
 
 from gpuelm.backend import Array
 
@@ -23,6 +28,12 @@ class Loss(ABC):
     #: The share of the loss by which a fit may miss the minimum.
     tolerance: ClassVar[float] = 2e-4
     width: float = 0.0
+    #: The quantile that each of the Q outputs aims at, or for other losses starts from.
+    levels: tuple[float, ...] = (0.5,)
+
+    @property
+    def is_convex(self) -> bool:
+        return True
 
     def for_residuals(self, median: float) -> "Loss":
         return replace(self, width=self.relative_width * median)
@@ -67,23 +78,28 @@ class Huber(Loss):
 
 @dataclass(frozen=True)
 class Pinball(Loss):
-    """``max(quantile r, (quantile - 1) r)``, with its corner rounded by a logistic kernel."""
+    """``max(level r, (level - 1) r)``, with its corner rounded by a logistic kernel."""
 
     relative_width, degree = 0.15, 1
-    quantile: float = 0.5
+
+    def _levels(self, xp: Any, f: Array) -> Any:
+        if len(self.levels) == 1:
+            return self.levels[0]
+        return xp.asarray(self.levels, dtype=f.dtype, device=device(f))
 
     def decisive_share(self, Y: Any) -> float:
-        return min(self.quantile, 1 - self.quantile)
+        """That of the most central level, which has the most say in the ridge."""
+        return max(min(level, 1 - level) for level in self.levels)
 
     def exact(self, xp: Any, y: Array, f: Array) -> Array:
-        return xp.maximum(self.quantile * (y - f), (self.quantile - 1) * (y - f))
+        return self._levels(xp, f) * (y - f) + xp.maximum(f - y, 0.0)
 
     def value(self, xp: Any, y: Array, f: Array) -> Array:
         near = xp.exp(-xp.minimum(xp.abs(y - f) / self.width, 50.0))
         return self.exact(xp, y, f) + self.width * xp.log1p(near)
 
     def slope(self, xp: Any, y: Array, f: Array) -> Array:
-        return 0.5 * xp.tanh((f - y) / (2 * self.width)) + (0.5 - self.quantile)
+        return 0.5 * xp.tanh((f - y) / (2 * self.width)) + (0.5 - self._levels(xp, f))
 
     def curvature(self, xp: Any, y: Array, f: Array) -> Array:
         t = (f - y) / (2 * self.width)
@@ -91,23 +107,45 @@ class Pinball(Loss):
 
 
 @dataclass(frozen=True)
-class Poisson(Loss):
-    """The deviance ``2 (y log(y / μ) - y + μ)`` of the mean ``μ = exp(f)``."""
+class Tweedie(Loss):
+    """The deviance of the mean ``μ = exp(f)``, if the variance is a multiple of ``μ ** power``.
+
+    A power of 1 is Poisson's, and 2 the gamma distribution's. Outside those it is not convex in f,
+    and a fit finds a local minimum.
+    """
 
     link = "log"
     tolerance = 3e-8  # a low rate hardly counts in the deviance, and yet should be right to 1%
+    power: float = 1.0
+
+    @property
+    def is_convex(self) -> bool:
+        return 1 <= self.power <= 2
 
     def decisive_share(self, Y: Any) -> float:
         return float((Y > 0).mean(axis=0).min())
 
     def value(self, xp: Any, y: Array, f: Array) -> Array:
-        return 2 * (y * (xp.log(xp.where(y > 0, y, 1.0)) - f - 1) + inverse_log(xp, f))
+        p = self.power
+        if p == 1:
+            return 2 * (y * (xp.log(xp.where(y > 0, y, 1.0)) - f - 1) + inverse_log(xp, f))
+        if p == 2:
+            return 2 * (f - xp.log(y) + y * inverse_log(xp, -f) - 1)
+        saturated = xp.maximum(y, 0.0) ** (2 - p) / ((1 - p) * (2 - p))
+        return 2 * (saturated + self._tilt(xp, f) * (inverse_log(xp, f) / (2 - p) - y / (1 - p)))
+
+    def _tilt(self, xp: Any, f: Array) -> Array:
+        """``μ ** (1 - power)``"""
+        return 1.0 if self.power == 1 else xp.exp(xp.minimum((1 - self.power) * f, 600.0))
 
     def slope(self, xp: Any, y: Array, f: Array) -> Array:
-        return 2 * (inverse_log(xp, f) - y)
+        return 2 * self._tilt(xp, f) * (inverse_log(xp, f) - y)
 
     def curvature(self, xp: Any, y: Array, f: Array) -> Array:
-        return 2 * inverse_log(xp, f) + math.exp(-LARGEST_EXPONENT / 2)
+        """Where the loss is not convex, a positive estimate with the same expected value."""
+        share = min(max(self.power - 1, 0.0), 1.0)
+        mean = (1 - share) * inverse_log(xp, f) + share * y
+        return 2 * self._tilt(xp, f) * (mean + math.exp(-LARGEST_EXPONENT / 2))
 
 
 def inverse_log(xp: Any, f: Array) -> Array:

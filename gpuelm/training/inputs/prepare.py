@@ -21,7 +21,13 @@ from gpuelm.hidden.scaling import (
 )
 from gpuelm.hidden.series import fit_channel_scaler
 from gpuelm.hidden.stages import Chain, through_links
-from gpuelm.planner.rows import FEWEST_EXAMPLES, PILOT_TARGETS, most_levels, sample_rows
+from gpuelm.planner.rows import (
+    FEWEST_EXAMPLES,
+    PILOT_TARGETS,
+    most_levels,
+    sample_rows,
+    sampled_series,
+)
 from gpuelm.training.inputs.targets import TargetScaler, fit_target_scaler
 from gpuelm.training.job import Job
 
@@ -58,6 +64,8 @@ def survey_rows(job: Job, size: int | None = None) -> Survey:
     """One pass that checks X, measures its columns, and samples at most `size` rows."""
     job.progress.stage("Drawing nodes")
     size = size or sample_rows(job.source.row_bytes, job.budget)
+    if job.schema.n_channels:
+        size = sampled_series(size, job.source.n_rows, job.source.row_bytes, job.budget)
     return survey(job.source, job.seed, size, job.schema.measure)
 
 

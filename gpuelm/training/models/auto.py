@@ -17,6 +17,7 @@ from gpuelm.training.memory import reserve_kernel, reserve_memory
 from gpuelm.training.models.finish import finish
 from gpuelm.training.readout.design import Design
 from gpuelm.training.readout.ladder import first_dtype
+from gpuelm.training.readout.losses import check_support
 from gpuelm.training.readout.result import HeldOut
 from gpuelm.training.selection.blend import blend, weigh
 from gpuelm.training.selection.judging import Split, split_sample
@@ -37,14 +38,15 @@ def fit_auto(source: Source, schema: Schema, settings: Settings, n_hidden: int |
         sizes = plan.committee_sizes(n_hidden, source.n_rows, job.budget)
         job = replace(job, budget=job.budget.keeping(_MOST_KEPT_BYTES))
         job = reserve_memory(reserve_kernel(job, max(1, sizes.kernel)))
+        check_support(source, settings.loss)
         n_sampled = plan.committee_rows(source.row_bytes + 8 * source.coding.n_outputs, job.budget)
         inputs = prepare_inputs(job, survey_rows(job, n_sampled))
         validation = choose_validation(job, inputs.survey)
-        by_output = source.coding.kind == "regression"
+        by_output = source.coding.kind == "regression" and not settings.levels
         splits = split_sample(inputs, validation)
         if sizes.kernel and can_compare_pilots(inputs, SAMPLE_ROWS) and _can_shape(splits):
             trials = _try_members(job, _members(job, inputs, validation, splits, sizes))
-            model, held_out = blend(_fit_useful(job, trials, by_output), by_output=by_output)
+            model, held_out = blend(_fit_useful(job, trials, by_output), by_output, settings.loss)
         else:
             model, held_out = _fit_plain(job.with_layer(n_hidden=sizes.plain), inputs, validation)
         return finish(job, inputs, validation, model, held_out)
@@ -114,7 +116,8 @@ def _fit_useful(
     job: Job, trials: dict[Member, list[Trial]], by_output: bool
 ) -> list[tuple[Model, HeldOut]]:
     """Fit the members that get any weight, and the plain one, whose links extrapolation needs."""
-    weights = weigh([verdict_on(each).held_out for each in trials.values()], by_output=by_output)[0]
+    verdicts = [verdict_on(each).held_out for each in trials.values()]
+    weights = weigh(verdicts, by_output, job.settings.loss)[0]
     pairs = zip(trials.items(), weights, strict=True)
     useful = [(member, tried) for (member, tried), w in pairs if w.any() or member.is_plain]
     if job.source.n_rows < plan.FEW_ROWS:

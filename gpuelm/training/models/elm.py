@@ -11,7 +11,7 @@ from gpuelm.training.memory import reserve_layer, reserve_memory
 from gpuelm.training.models.finish import finish, schema_for
 from gpuelm.training.readout.design import Design
 from gpuelm.training.readout.ladder import first_dtype
-from gpuelm.training.readout.losses import check_counts
+from gpuelm.training.readout.losses import check_support
 from gpuelm.training.selection.search import draw_layer
 from gpuelm.training.selection.select import fit_readout
 from gpuelm.training.selection.validation import choose_validation
@@ -22,8 +22,7 @@ def fit_elm(job: Job) -> Fitted:
     with job.running():
         # Refuse a job that is too large. The rows move to the device if there is room for them.
         job = reserve_memory(job)
-        if job.settings.loss and job.settings.loss.link == "log":
-            check_counts(job.source)  # the Poisson loss needs y ≥ 0
+        check_support(job.source, job.settings.loss)
         # One pass checks X and samples its rows. Then the columns are encoded and scaled.
         inputs = prepare_inputs(job, survey_rows(job))
         # Errors are estimated by leaving out the user's groups. Or else single rows, and beside

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from gpuelm.backend import CPU
-from gpuelm.data import Coding, Schema
+from gpuelm.data import Sample, Schema
 from gpuelm.data.column_types import Column
 from gpuelm.hidden.layer import Layer
 from gpuelm.prediction.state import Fitted, Model, Uncertainty
@@ -14,9 +16,11 @@ from gpuelm.training.readout.result import HeldOut
 from gpuelm.training.selection.effects import fit_effects
 from gpuelm.training.selection.sparse_line import with_sparse_line
 from gpuelm.training.selection.validation import Validation, for_calibration
+from gpuelm.training.uncertainty.background import find_background
 from gpuelm.training.uncertainty.calibration import fit_calibration
 from gpuelm.training.uncertainty.importances import find_importances
 from gpuelm.training.uncertainty.intervals import fit_intervals
+from gpuelm.training.uncertainty.spread import fit_spread
 
 
 def schema_for(schema: Schema, layer: Layer) -> Schema:
@@ -29,11 +33,22 @@ def schema_for(schema: Schema, layer: Layer) -> Schema:
     return schema.keeping_levels(layer.levels_of)
 
 
-def calibrate(held_out: HeldOut, validation: Validation, coding: Coding) -> Uncertainty:
-    held_out = for_calibration(held_out, validation)
-    if coding.kind == "regression":
-        return fit_intervals(held_out.known())
-    return fit_calibration(held_out.known(), multilabel=coding.kind == "multilabel")
+def calibrate(
+    job: Job,
+    model: Model,
+    sample: Sample,
+    validation: Validation,
+    held_out: HeldOut,
+    importances: np.ndarray | None,
+) -> Uncertainty:
+    held_out, kind = for_calibration(held_out, validation), job.schema.coding.kind
+    known = held_out.known()
+    if kind != "regression":
+        return fit_calibration(known, multilabel=kind == "multilabel")
+    if not len(known.weight):
+        return fit_intervals(known, known.outputs)
+    spread, factors = fit_spread(job, model, sample, validation, held_out, importances)
+    return replace(fit_intervals(known, factors), spread=spread)
 
 
 def finish(
@@ -42,9 +57,13 @@ def finish(
     model, held_out = with_sparse_line(job, inputs, validation, model, held_out)
     if effects := fit_effects(job, job.source, model, inputs.survey):
         model, held_out = effects.model(), effects.held_out(held_out, inputs.survey, validation)
-    uncertainty = calibrate(held_out, validation, job.schema.coding)
     importances = find_importances(model, inputs.survey, inputs.targets, job.budget)
     model = with_extrapolation(model, inputs.survey, job.budget)
+    uncertainty = calibrate(job, model, inputs.survey.sample, validation, held_out, importances)
+    background = find_background(model.layer, inputs.survey.sample, job.budget)
     if job.backend is not CPU:
         model.output_weights(job.backend)  # so that a prediction uploads nothing
-    return Fitted(schema_for(job.schema, model.layer), model, uncertainty, importances)
+    schema = schema_for(job.schema, model.layer)
+    if model.levels:
+        schema = replace(schema, coding=replace(schema.coding, shape=(len(model.levels),)))
+    return Fitted(schema, model, uncertainty, importances, background=background)

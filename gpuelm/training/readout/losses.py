@@ -9,7 +9,7 @@ import numpy as np
 from gpuelm.data import Rows, Source
 from gpuelm.linalg.convex.descent import Sampled, Sums
 from gpuelm.linalg.convex.fit import ConvexFit, Split
-from gpuelm.linalg.convex.losses import inverse_log
+from gpuelm.linalg.convex.losses import Loss, Tweedie, inverse_log
 from gpuelm.linalg.operators import Hashing
 from gpuelm.linalg.problem import Solution
 from gpuelm.planner.memory import descent_bytes
@@ -33,12 +33,18 @@ def _least_target(rows: Rows) -> float:
         return min(float(rows.home.xp.min(part)) for part in parts)
 
 
-def check_counts(source: Source) -> None:
+def check_support(source: Source, loss: Loss | None) -> None:
+    if not (isinstance(loss, Tweedie) and loss.power >= 1):
+        return
     least = source.fold(_least_target, min)
-    if least < 0:
+    if least < 0 or (least == 0 and loss.power >= 2):
+        named: dict[float, str] = {1: "loss='poisson'", 2: "loss='gamma'"}
+        who = named.get(loss.power, f"loss='tweedie' with power={loss.power:g}")
+        needs = "above 0" if loss.power >= 2 else "of at least 0"
+        other = "loss='tweedie' with a power between 1 and 2" if least == 0 else "another loss"
         raise ValueError(
-            f"loss='poisson' needs counts or rates of at least 0, but y holds {least:g}. "
-            "Correct those rows, or use another loss."
+            f"{who} needs targets {needs}, but y holds {least:g}. Correct those rows, or "
+            f"use {other}."
         )
 
 
@@ -54,7 +60,8 @@ def _sums(design: Design, settings: Settings) -> Sums:
 def solve_loss(design: Design, settings: Settings, folds: Sequence[Fold]) -> tuple[str, Solution]:
     """The solver's name, and the solution with its ridges and curve in the user's units.
 
-    The curve is the first output's.
+    It has a row for each output, or for each of one output's quantiles. The curve is the first
+    output's.
     """
     loss, alpha, n_outputs = settings.loss, settings.options.alpha, design.shape.n_targets
     assert loss is not None
@@ -68,17 +75,19 @@ def solve_loss(design: Design, settings: Settings, folds: Sequence[Fold]) -> tup
         pairs = zip(folds, splits, strict=True)
         tested = np.concatenate([fold.tested[: len(split.test.Y)] for fold, split in pairs])
 
-    coef, ridges = np.empty((n_outputs, design.shape.n_unknowns)), np.empty(n_outputs)
-    residuals = np.full((tested.max() + 1, n_outputs), np.nan)
+    n_levels = len(loss.levels)
+    coef, ridges = np.empty((n_outputs * n_levels, design.shape.n_unknowns)), np.empty(n_outputs)
+    residuals = np.full((tested.max() + 1, len(coef)), np.nan)
     curve, converged, needs_precision = None, True, False
     for k in range(n_outputs):
         options = replace(settings.options, alpha=alpha and min(alpha / ridge_units[k], 1e30))
         fit = ConvexFit(rows, splits, k, loss, options)
         point, has_converged = fit.solve()
-        coef[k], ridges[k] = point.unknowns[0], point.alpha * ridge_units[k]
+        own = slice(k * n_levels, (k + 1) * n_levels)
+        coef[own], ridges[k] = point.unknowns[0], point.alpha * ridge_units[k]
         outputs = inverse_log(np, point.outputs) if loss.link == "log" else point.outputs
         if design.shape.n_rows > 1:  # a lone row has no out-of-sample error
-            residuals[tested, k] = fit.targets - outputs
+            residuals[tested, own] = fit.targets - outputs
         if k == 0 and fit.curve:
             errors = fit.curve["error"] * units[0] ** loss.degree
             curve = {"alpha": fit.curve["alpha"] * ridge_units[0], "error": errors}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuelm.data.sample import class_boost
+from gpuelm.linalg.convex.losses import Loss
 from gpuelm.linalg.problem import Solution
 from gpuelm.planner.shape import Outputs
 from gpuelm.prediction.state import Model
@@ -31,6 +32,7 @@ class HeldOut(NamedTuple):
             return cls(residuals[:0], residuals[:0], sample.weight[:0])
         targets, weight = sample.coding.encode(sample.y), sample.represented_weight
         outputs = targets - residuals * design.centering.targets.unit
+        targets = np.broadcast_to(targets, outputs.shape)  # for each quantile
         return cls(targets, outputs, weight / design.centering.weight_unit)
 
     def at(self, rows: np.ndarray | slice) -> "HeldOut":
@@ -54,11 +56,26 @@ class HeldOut(NamedTuple):
         is_faint = is_weak & (boost is not None and boost > 1)
         return np.flatnonzero(is_faint & ~is_weak.all())
 
-    def error(self) -> float:
-        """The known rows' squared error over the variance of their targets."""
-        targets, outputs, weight = self.known()
+    def on_link_scale(self, loss: Loss | None) -> "HeldOut":
+        """With the outputs before any exponential."""
+        if loss is None or loss.link != "log":
+            return self
+        return self._replace(outputs=np.log(np.maximum(self.outputs, 1e-300)))
+
+    def error(self, loss: Loss | None = None) -> float:
+        """The known rows' loss, or squared error, over that of a constant."""
+        targets, outputs, weight = self.known().on_link_scale(loss)
         if not len(weight):
             return np.inf
+        if loss:
+            best = np.diagonal(np.quantile(targets, np.resize(loss.levels, targets.shape[1]), 0))
+            if loss.link == "log":
+                best = np.log(np.maximum(np.average(targets, 0, weight), 1e-300))
+            loss = loss.for_residuals(float(np.median(np.abs(targets - best))) or 1.0)
+            error, constant = (
+                weight @ loss.exact(np, targets, f).sum(1) for f in (outputs, best[None])
+            )
+            return float(error / (constant or 1))
         deviations = targets - np.average(targets, 0, weight)
         unit = np.abs(deviations).max() or 1
         error, variance = (
@@ -102,6 +119,7 @@ class Readout:
                 curve=solution.curve,
                 tensor_cores=solution.gram_dtype == "float16",
                 link=settings.loss.link if settings.loss else "identity",
+                levels=settings.levels,
             )
         return cls(ridges, solution.curve, ranks, model, HeldOut.of(design, solution.residuals))
 

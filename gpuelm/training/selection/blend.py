@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import nnls
 
+from gpuelm.linalg.convex.losses import Loss, inverse_log
 from gpuelm.prediction.state import Model
 from gpuelm.training.readout.result import HeldOut
 
@@ -31,16 +32,36 @@ def _weights(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return w / w.sum()
 
 
-def weigh(members: list[HeldOut], *, by_output: bool) -> tuple[np.ndarray, HeldOut]:
+def _weights_for_loss(outputs: np.ndarray, rows: HeldOut, loss: Loss) -> np.ndarray:
+    """For M models' `outputs`, (M, m, K), before any exponential. The weight is dealt out in equal
+    parts, each to the model with which the loss so far is least (Caruana and others, 2004)."""
+    counts = np.zeros(len(outputs))
+    loss = loss.for_residuals(float(np.median(np.abs(rows.targets - outputs[0]))) or 1.0)
+    for n_parts in range(1, int(1 / _LEAST_SHARE) + 1):
+        blends = (np.tensordot(counts, outputs, 1) + outputs) / n_parts
+        errors = loss.exact(np, rows.targets, blends).sum(axis=2) @ rows.weight
+        counts[np.argmin(errors)] += 1
+    return counts / counts.sum()
+
+
+def weigh(
+    members: list[HeldOut], by_output: bool, loss: Loss | None = None
+) -> tuple[np.ndarray, HeldOut]:
     """M models' weights, (M, K) or (M, 1), and the out-of-sample outputs of their blend."""
     n_rows = min(len(held_out.weight) for held_out in members)
     common = members[0].at(slice(n_rows))
-    outputs = np.stack([held_out.outputs[:n_rows] for held_out in members])
+    outputs = np.stack([held_out.on_link_scale(loss).outputs[:n_rows] for held_out in members])
     is_known = np.isfinite(outputs).all(axis=(0, 2))
-    errors = (outputs - common.targets)[:, is_known]
-    parts = np.split(errors, outputs.shape[2] if by_output else 1, axis=2)
-    weights = np.column_stack([_weights(part, common.weight[is_known]) for part in parts])
-    return weights, common._replace(outputs=np.sum(outputs * weights[:, None, :], axis=0))
+    rows, weights = common.at(is_known), []
+    for columns in np.split(np.arange(outputs.shape[2]), outputs.shape[2] if by_output else 1):
+        own, targets = outputs[:, is_known][..., columns], rows.targets[:, columns]
+        if loss and len(targets):
+            weights.append(_weights_for_loss(own, rows._replace(targets=targets), loss))
+        else:
+            weights.append(_weights(own - targets, rows.weight))
+    blended = np.sum(outputs * np.transpose(weights)[:, None, :], axis=0)
+    blended = inverse_log(np, blended) if loss and loss.link == "log" else blended
+    return np.transpose(weights), common._replace(outputs=blended)
 
 
 def weighted_sum(models: list[Model], weights: np.ndarray) -> Model:
@@ -63,7 +84,9 @@ def weighted_sum(models: list[Model], weights: np.ndarray) -> Model:
     return replace(kept[0][0], layer=layer, coef=coef, intercept=intercept)
 
 
-def blend(members: list[tuple[Model, HeldOut]], *, by_output: bool) -> tuple[Model, HeldOut]:
+def blend(
+    members: list[tuple[Model, HeldOut]], by_output: bool, loss: Loss | None
+) -> tuple[Model, HeldOut]:
     """Each output may have its own weights."""
-    weights, blended = weigh([held_out for _, held_out in members], by_output=by_output)
+    weights, blended = weigh([held_out for _, held_out in members], by_output, loss)
     return weighted_sum([model for model, _ in members], weights), blended

@@ -23,7 +23,7 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
 from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.stages import dense
-from gpuelm.linalg.convex.losses import Loss, Pinball
+from gpuelm.linalg.convex.losses import Loss, Pinball, Tweedie
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import prediction_rows, residual_rows
@@ -84,9 +84,9 @@ def _working(rows: _Records, loss: Loss | None) -> tuple[np.ndarray, np.ndarray]
     residuals = rows.targets - rows.outputs
     if loss is None:
         return residuals, rows.weight
-    if loss.link == "log":
+    if isinstance(loss, Tweedie):
         rates = np.maximum(rows.outputs, 1e-30)
-        return residuals / rates, rows.weight * rates
+        return residuals / rates, rows.weight * rates ** (2 - loss.power)
     residuals = clipped(residuals - np.median(residuals, axis=0))
     return residuals - np.average(residuals, 0, rows.weight[:, 0]), rows.weight
 
@@ -264,8 +264,7 @@ def fit_effects(job: Job, source: Source, model: Model, survey: Survey) -> Effec
     if effects and settings.intercept and isinstance(settings.loss, Pinball):
         # The effects narrow the errors, which moves their quantile.
         errors = rows.targets - rows.outputs - effects.left_out(rows)
-        shift = np.quantile(
-            errors, settings.loss.quantile, 0, weights=rows.weight[:, 0], method="inverted_cdf"
-        )
-        return replace(effects, intercept=shift)
+        levels, weight = np.resize(settings.loss.levels, errors.shape[1]), rows.weight[:, 0]
+        shifts = np.quantile(errors, levels, 0, weights=weight, method="inverted_cdf")
+        return replace(effects, intercept=shifts.diagonal())
     return effects

@@ -69,7 +69,11 @@ def fold_designs(design: Design, validation: Validation, settings: Settings) -> 
     design = replace(design, budget=design.budget.share(1 / 8))
     sample = _on_sample(design, validation, SAMPLE_ROWS).sample
     fold, folds = validation.folds(sample.n_rows, FOLDS), []
-    n_tested = FOLDS if is_fragile else _n_tested(validation, _ENOUGH_FOR_A_LOSS)
+    n_tested = (
+        FOLDS
+        if is_fragile and not validation.most_tested
+        else _n_tested(validation, _ENOUGH_FOR_A_LOSS)
+    )
     for number in np.unique(fold)[:n_tested]:
         others, tested = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
         train, test = (design.on_rows(sample.at(rows).as_whole()) for rows in (others, tested))

@@ -65,8 +65,8 @@ def judge(
         model, held_out = solve_at_choices(design, Readout(ridges), settings)
         readout = Readout(ridges, model=model, held_out=held_out)
     assert readout.held_out is not None
-    targets = sample.coding.encode(sample.y)
-    outputs = np.full_like(targets, np.nan)
+    outputs = np.full((sample.n_rows, readout.held_out.outputs.shape[1]), np.nan)
+    targets = np.broadcast_to(sample.coding.encode(sample.y), outputs.shape)
     weight = sample.represented_weight / design.centering.weight_unit
     # Under a memory limit only the first rows are tested, and they then stand for more.
     tested = positions[: len(readout.held_out.weight)]

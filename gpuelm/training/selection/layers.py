@@ -25,6 +25,7 @@ from gpuelm.training.readout.ladder import first_dtype
 from gpuelm.training.selection.kernels import GAUSSIAN, distinct_rows, nodes_at
 from gpuelm.training.selection.lengths import fit_lengths, fit_stretch
 from gpuelm.training.selection.metric import KERNEL, MetricLearner, fit_ramps
+from gpuelm.training.selection.pilots import with_surrogate_targets
 from gpuelm.training.selection.steps import step_nodes
 from gpuelm.training.selection.validation import Validation
 
@@ -48,7 +49,11 @@ _FEWEST_NODES = 256
 
 
 def _examples(job: Job, recipe: Recipe, inputs: Inputs, validation: Validation) -> Examples:
-    sample = inputs.coded.sample.head(plan.committee_rows(8 * inputs.n_inputs, job.budget))
+    n_rows = plan.committee_rows(8 * inputs.n_inputs, job.budget)
+    if job.settings.loss:
+        n_nodes = plan.kernel_pilot_size(inputs.n_inputs, 1, job.budget)[1]
+        inputs = with_surrogate_targets(job, inputs, n_rows, n_nodes)
+    sample = inputs.coded.sample.head(n_rows)
     splits: tuple[int, ...] = ()
     if validation.alike is not None:  # pilots learn from half of the groups, and test on the rest
         sample, splits = validation.in_halves(sample.head(SAMPLE_ROWS))

@@ -94,7 +94,7 @@ class Member:
         if len(self.splits) > 1:
             settings = replace(settings, dtype=layer.dtype)
         ridges = None
-        if smaller and self.validation.is_grouped:  # a search would take an eigendecomposition
+        if smaller and self.validation.is_grouped and not settings.loss:  # a search would be slow
             ridges = smaller.readout.ridges
         elif smaller:
             start = design.centering.ridge(float(smaller.readout.ridges.min()))
@@ -107,7 +107,7 @@ class Member:
         best, least = None, np.inf
         for layer in self._tried_layers(split):
             trial = Trial(layer, self._judged(layer, split, best))
-            error = trial.held_out.error()
+            error = trial.held_out.error(self.job.settings.loss)
             if best is None or error < least:
                 best = trial
             if error > (1 - _WORTHWHILE) * least or error > least - _NOTICEABLE:

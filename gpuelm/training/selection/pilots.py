@@ -198,8 +198,8 @@ def clipped(residuals: np.ndarray) -> np.ndarray:
 def with_surrogate_targets(job: Job, inputs: Inputs, n_rows: int, n_nodes: int) -> Inputs:
     """The inputs with their first sampled rows, and targets whose mean is near the loss's optimum.
 
-    Counts become logarithms. For a robust loss, the residuals of a pilot are clipped, and for a
-    quantile also weighted to its side.
+    Under a log link they are logarithms. For a robust loss, the residuals of a pilot are clipped,
+    and for a quantile also weighted to its side. Several quantiles have a column each.
     """
     loss, sample = job.settings.loss, inputs.coded.sample.head(n_rows)
     assert loss is not None
@@ -207,7 +207,7 @@ def with_surrogate_targets(job: Job, inputs: Inputs, n_rows: int, n_nodes: int) 
     center = np.quantile(Y, 0.5, axis=0)
     spread, Y = median_size(Y - center), Y[: sample.n_rows]
     if loss.link == "log":
-        Y = np.log(Y + (center + spread) / 2)
+        Y = np.log(Y.clip(0) + (center.clip(0) + spread) / 2)
     else:
         Y, scaler = (Y - center) / spread, inputs.scalers[-1]
         examples = examples_of(inputs, scaler, sample, job.seed)[0].in_float32()
@@ -218,8 +218,8 @@ def with_surrogate_targets(job: Job, inputs: Inputs, n_rows: int, n_nodes: int) 
         for _ in range(_CLIP_ROUNDS):
             pilot = fit_pilot([H], fitted + clipped(Y - fitted), examples.weight)
             fitted = H @ pilot.coef.T + pilot.intercept
-        residuals, level = clipped(Y - fitted), getattr(loss, "quantile", 0.5)
+        residuals, level = clipped(Y - fitted), np.array(loss.levels)
         Y = fitted + residuals * (1 + (2 * level - 1) * np.sign(residuals))
-    sample = replace(sample, y=Y.reshape(-1, *sample.coding.shape))
+    sample = replace(sample, y=Y, coding=replace(sample.coding, shape=Y.shape[1:]))
     coded = replace(inputs.coded, sample=sample, target_size=float(np.abs(Y).max()))
     return replace(inputs, coded=coded, targets=fit_target_scaler(coded))

@@ -64,6 +64,8 @@ def draw_series_layer(job: Job, inputs: Inputs, validation: Validation, dtype: s
     )
     Z = Chain((scaler,))(sample.X)
     nodes = draw_filters(Z, n_channels, size, np.random.default_rng([job.seed, 1]))
+    if np.isnan(sample.X).any():
+        nodes = replace(nodes, is_fixed_length=False)
     nodes, H = _standardised(job, nodes, Z)
     n_lags = min(nodes.length, _MOST_LAGS, max(1, _MOST_LAGGED_VALUES // n_channels))
     summary = Summary(n_channels, n_lags, _WEIGHTS[0])

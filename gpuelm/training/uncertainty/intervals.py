@@ -1,7 +1,8 @@
 """Prediction intervals from out-of-sample residuals, by normalised conformal prediction.
 
-Errors above and below the prediction are divided by their typical sizes at that prediction. Each
-end of an interval lies its size away, times a quantile of the divided errors.
+Errors above and below the prediction are divided by their row's spread, and then by their typical
+sizes at that prediction. Each end of an interval lies its size away, times a quantile of the
+divided errors.
 """
 
 import numpy as np
@@ -22,7 +23,8 @@ def _quantiles(values: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np
     return np.interp(levels, shares / shares[-1], values[order])
 
 
-def fit_intervals(held_out: HeldOut) -> Intervals:
+def fit_intervals(held_out: HeldOut, factors: np.ndarray) -> Intervals:
+    """`factors`, (m, K), are the rows' spreads."""
     n_rows, n_outputs = held_out.outputs.shape
     if n_rows == 0:  # every row has the leverage 1, and so no error
         zeros = np.zeros((2, n_outputs, 1))
@@ -44,6 +46,7 @@ def fit_intervals(held_out: HeldOut) -> Intervals:
     for k, outputs in enumerate(held_out.outputs.T):
         errors = held_out.targets[:, k] - outputs
         tails = np.maximum([np.abs(errors)] * 2 if is_symmetric else [-errors, errors], 0.0)
+        tails /= factors[:, k]
         # Without its own row, an output moves away from its target. Among outputs that are all but
         # equal, that would sort the rows by error. So they are blurred by a mean's standard error.
         blurred = outputs + blur * np.median(np.abs(errors))
@@ -55,4 +58,4 @@ def fit_intervals(held_out: HeldOut) -> Intervals:
         for side, tail in enumerate(tails):
             normalised = tail / np.interp(outputs, centers[k], sizes[side, k])
             quantiles[side, k] = _quantiles(normalised, weight, levels)
-    return Intervals(centers, sizes, _LEVELS, quantiles)
+    return Intervals(centers, sizes, _LEVELS, quantiles, float(n_effective))

@@ -15,6 +15,7 @@ import numpy as np
 from gpuelm._cache import Cache, Memo
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Schema, Source
+from gpuelm.prediction.contributions import Background
 from gpuelm.prediction.state import Model, Uncertainty
 from gpuelm.training.job import Job, Settings
 from gpuelm.training.models.extrapolation import with_extrapolation
@@ -28,6 +29,7 @@ from gpuelm.training.selection.effects import Effects, fit_effects
 from gpuelm.training.selection.folds import held_out_at
 from gpuelm.training.selection.select import select_by_class, solve_at_choices
 from gpuelm.training.selection.validation import choose_validation
+from gpuelm.training.uncertainty.background import find_background
 from gpuelm.training.uncertainty.importances import find_importances
 
 T = TypeVar("T")
@@ -166,6 +168,8 @@ class Stream:
     @_memoized
     def uncertainty(self) -> Uncertainty | None:
         chosen, (_, effects) = self._selection(), self._solved()
+        model, is_regressor = self.model, self.schema.coding.kind == "regression"
+        importances = self.importances if is_regressor else None
         job, totals = self._all_rows()
         with job.running():
             design, settings = totals.design(job), replace(job.settings, solver="direct")
@@ -176,7 +180,7 @@ class Stream:
                 _, held_out = solve_at_choices(design, chosen, settings)
             if effects:
                 held_out = effects.held_out(held_out, totals.survey, validation)
-            return calibrate(held_out, validation, self.schema.coding)
+            return calibrate(job, model, totals.survey.sample, validation, held_out, importances)
 
     @_memoized
     def importances(self) -> np.ndarray | None:
@@ -184,3 +188,10 @@ class Stream:
         job, totals = self._all_rows()
         with job.running():
             return find_importances(model, totals.survey, totals.centering.targets, job.budget)
+
+    @_memoized
+    def background(self) -> Background | None:
+        model = self.model
+        job, totals = self._all_rows()
+        with job.running():
+            return find_background(model.layer, totals.survey.sample, job.budget)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -93,6 +94,7 @@ class Totals:
         coef = np.zeros((design.shape.n_targets, design.shape.n_unknowns))
         for alpha in np.unique(alphas).tolist():
             ridge = self.centering.ridge(alpha)
+            solved: Any
             if design.known_gram is None:
                 solved = solve_dual(design, Options(ridge)).coef
             else:

@@ -1,0 +1,85 @@
+"""A second readout, for how the size of the errors follows the inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuelm.backend import CPU
+from gpuelm.backend.filters import BANK_NODES
+from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.nodes import AdditiveNodes
+from gpuelm.hidden.series import FilterNodes, Summary
+from gpuelm.linalg.direct.solver import solve_direct
+from gpuelm.planner.shape import Options, Outputs
+from gpuelm.prediction.network import Network
+from gpuelm.prediction.spread import Noise
+from gpuelm.training.inputs.targets import median_size
+from gpuelm.training.selection.pilots import pilot_problem
+
+_NODES = 96
+# Where an input's steps lie, as quantiles, in the order in which it gets them.
+_LEVELS = np.array([8, 4, 12, 2, 14, 6, 10, 1, 15, 3, 13, 5, 11, 7, 9]) / 16
+# A logarithm would make much of errors near 0, so this share of the median is added to each.
+_OFFSET = 0.25
+# That flattens the differences, and the best of these multiples restores them.
+_MULTIPLES = np.arange(1, 9) / 4
+#: The gain in log likelihood that is taken for evidence.
+EVIDENCE = 3.0
+
+
+def deviance(sizes: np.ndarray, log_factors: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Minus the log likelihood, (K,), of errors of these `sizes`, (m, K), as Laplace variables
+    whose scales are the best multiple of the factors."""
+    shares = weight / weight.sum()
+    scale = np.maximum(shares @ (sizes * np.exp(-log_factors)), 1e-300)
+    return (np.log(scale) + shares @ log_factors) / (shares @ shares)
+
+
+def _steps(Z: np.ndarray, rng: np.random.Generator) -> AdditiveNodes:
+    """Soft steps along single inputs. If those are too many, a node has the sum of several."""
+    ordered = np.sort(Z, axis=0)
+    n_steps = np.count_nonzero(np.diff(ordered, axis=0), axis=0)
+    turns, inputs = np.nonzero(np.arange(len(_LEVELS))[:, None] < n_steps.clip(1))
+    turns, inputs = (array[: max(_NODES, Z.shape[1])] for array in (turns, inputs))
+    nodes = np.arange(len(inputs)) % _NODES
+    places = ordered[(_LEVELS[turns] * len(Z)).astype(int), inputs]
+    spreads = np.maximum(Z.std(axis=0), 0.1)[inputs] * np.sqrt(np.bincount(nodes)[nodes])
+    slopes = 2 * (1 + turns) ** 0.7 / spreads * rng.choice([-1.0, 1.0], len(inputs))
+    weights = np.zeros((Z.shape[1], nodes.max() + 1))
+    weights[inputs, nodes] = slopes
+    return AdditiveNodes("sigmoid", weights, -np.bincount(nodes, slopes * places))
+
+
+def noise_layer(layer: Layer, X: np.ndarray, seed: int) -> Layer:
+    """Nodes of its own, since the model's may ignore a column that only sets the noise."""
+    nodes, summary = layer.groups[0], layer.groups[-1]
+    if isinstance(nodes, FilterNodes) and isinstance(summary, Summary):
+        first = replace(nodes, filters=nodes.filters.head(2 * BANK_NODES))
+        return replace(layer, groups=(first, replace(summary, n_lags=1, weight=1.0)))
+    steps = _steps(layer.on(CPU).inputs(X)[0], np.random.default_rng([seed, 31]))
+    return replace(layer, groups=(steps,), dtype="float32")
+
+
+def fit_noise(
+    layer: Layer, H: np.ndarray, sizes: np.ndarray, weight: np.ndarray
+) -> tuple[Noise | None, np.ndarray]:
+    """From the layer's outputs H and the errors' `sizes`, (m, K). It is None unless some output's
+    sizes clearly follow the inputs. Also returns the rows' leave-one-out factors."""
+    logs = np.log(sizes / median_size(sizes) + _OFFSET)
+    logs -= np.average(logs, axis=0, weights=weight)
+    problem, means = pilot_problem([H], logs, weight, 0)
+    solution = solve_direct(problem, Options(outputs=Outputs.SHARED))
+    assert solution.coef is not None
+    left_out = np.nan_to_num(logs - solution.residuals)
+    bounds = np.quantile(left_out, [0.002, 0.998], axis=0)
+    left_out = left_out.clip(*bounds)
+
+    gains = [
+        deviance(sizes, 0 * logs, weight) - deviance(sizes, m * left_out, weight)
+        for m in _MULTIPLES
+    ]
+    multiples = _MULTIPLES[np.argmax(gains, axis=0)] * (np.max(gains, axis=0) > EVIDENCE)
+    coef = solution.coef * multiples[:, None]
+    network = Network(layer, coef[:, :-1].copy(), coef[:, -1] - coef[:, :-1] @ means)
+    noise = Noise(network, bounds * multiples) if multiples.any() else None
+    return noise, np.exp(left_out * multiples)
