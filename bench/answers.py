@@ -11,6 +11,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 from bench import cache, frames
 from bench.contenders import prepare
+from bench.data import REGRESSION
 from bench.machine import describe_machine
 from bench.peers import require
 from bench.tables import table
@@ -82,9 +83,17 @@ def _regret(model, seed):
 
 
 def branin(options):
-    process = GaussianProcessRegressor(ConstantKernel() * Matern([1, 1], nu=2.5), normalize_y=True)
+    kernel = ConstantKernel() * Matern([0.3, 0.3], (0.03, 10), nu=2.5)
+    options_of_process = {"alpha": 1e-8, "n_restarts_optimizer": 2, "random_state": 0}
+    process = GaussianProcessRegressor(kernel, normalize_y=True, **options_of_process)
     lines, seeds = [], range(options.seed, options.seed + 5)
-    for name, model in ("gpuelm", _MODELS[options.model](random_state=0)), ("a process", process):
+    models = {
+        "ELMRegressor(alpha=1e-8)": ELMRegressor(alpha=1e-8, random_state=0),
+        "ELMRegressor()": ELMRegressor(random_state=0),
+        "AutoELMRegressor()": AutoELMRegressor(random_state=0),
+        "Gaussian process, Matérn 5/2": process,
+    }
+    for name, model in models.items():
         lines.append([name, *(f"{_regret(model, seed):.4f}" for seed in seeds)])
     print(table(["regret", *(f"seed {seed}" for seed in seeds)], lines))
 
@@ -92,7 +101,7 @@ def branin(options):
 def contributions(options):
     """Beside SHAP's PermutationExplainer, on 40 test rows against 100 training rows."""
     shap, lines = require("shap"), []
-    for name in "california", "abalone", "boston", "diabetes", "breast_cancer":
+    for name in (*REGRESSION, "diabetes", "breast_cancer"):
         task = real(name, options.seed, 8000)
         estimator = ELMClassifier if task.classify else _MODELS[options.model]
         model = estimator(random_state=0).fit(task.X, task.y)

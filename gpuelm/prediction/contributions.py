@@ -1,13 +1,12 @@
 """Each column's part in a row's answer: integrated gradients from a few background points.
 
-A node is g(x), and its argument x is a sum with one term for each input: ``w z`` if it is additive,
-and ``-(z - c)² / width²`` if it is radial. Along the path on which all those terms change evenly,
-the mean of g' is ``(g(x) - g(x₀)) / (x - x₀)``. So the integral is that times each term's change.
+The path from a point to a row is straight in the nodes' inputs. Along it, an additive node g(x) has
+an argument x that changes evenly, so the mean of g' is exactly ``(g(x) - g(x₀)) / (x - x₀)``. A
+radial node's argument is a parabola, and its gradient is integrated by Gauss's rule.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
 # Where two arguments are closer than this, the derivative takes their quotient's place.
 _CLOSE = 1e-7
+_GAUSS_POINTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,15 @@ class Background:
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
 
+class _Place(NamedTuple):
+    """A group's inputs before and after any projection, and its nodes' arguments and outputs."""
+
+    inputs: Array
+    projected: Array
+    x: Array
+    outputs: Array
+
+
 class _Group:
     """A group of nodes on a device, and its values at the background points."""
 
@@ -47,38 +56,51 @@ class _Group:
         self._projection = stages.pop() if stages and isinstance(stages[-1], Projection) else None
         self._stages = stages  # each of their outputs has one input
         self._points = self._forward(on.upload(points))
-        self.readouts = self._points[-1] @ self._coef.T
+        self.readouts = self._points.outputs @ self._coef.T
 
-    def _forward(self, Z: Array) -> list[Array]:
-        """The inputs before and after any projection, the nodes' arguments, and their outputs."""
+    def _forward(self, Z: Array) -> _Place:
         for stage in self._stages:
             Z = stage.apply(Z, self._xp)
         projected = self._projection.apply(Z, self._xp) if self._projection else Z
         x = self._nodes.arguments(projected, self._xp)
-        return [Z, projected, x, self._nodes.arrays.activation.portable(self._xp, x)]
+        return _Place(Z, projected, x, self._nodes.arrays.activation.portable(self._xp, x))
 
-    def _from_each_point(self, Z: Array) -> Iterator[Array]:
-        """The parts of the inputs before any projection: (n, K, width)."""
-        xp, (inputs, projected, x, outputs) = self._xp, self._forward(Z)
-        slopes = self._nodes.arrays.activation.derivatives[0](xp, x)
-        for point in zip(*map(xp.unstack, self._points), strict=True):
-            change = x - point[2]
-            is_close = xp.abs(change) < _CLOSE
-            mean_slopes = xp.where(
-                is_close, slopes, (outputs - point[3]) / xp.where(is_close, 1.0, change)
-            )
-            middle, gradients = (projected + point[1]) / 2, []
-            for coef in xp.unstack(self._coef):
-                G = self._nodes.pull(middle, mean_slopes * coef, xp)
-                gradients.append(self._projection.pull(inputs, G, xp) if self._projection else G)
-            yield xp.stack(gradients, axis=1) * (inputs - point[0])[:, None, :]
+    def _slopes(self, x: Array) -> Array:
+        return self._nodes.arrays.activation.derivatives[0](self._xp, x)
+
+    def _additive(self, rows: _Place, point: _Place, at_rows: Array) -> list[tuple[Array, Array]]:
+        """Pairs of inputs and g', whose gradients add up to the mean one along the path."""
+        xp, change = self._xp, rows.x - point.x
+        is_close = xp.abs(change) < _CLOSE
+        quotients = (rows.outputs - point.outputs) / xp.where(is_close, 1.0, change)
+        return [(rows.projected, xp.where(is_close, at_rows, quotients))]
+
+    def _radial(self, rows: _Place, point: _Place) -> list[tuple[Array, Array]]:
+        """Likewise. The gradient of x is linear along the path, so its two ends serve."""
+        xp, step, change = self._xp, rows.projected - point.projected, rows.x - point.x
+        bend, at_point, at_rows = self._nodes.bend(step, step, xp), 0.0, 0.0
+        places, weights = np.polynomial.legendre.leggauss(_GAUSS_POINTS)
+        for t, weight in zip(((places + 1) / 2).tolist(), (weights / 2).tolist(), strict=True):
+            slopes = self._slopes(point.x + t * change - t * (1 - t) / 2 * bend)
+            at_point, at_rows = at_point + (1 - t) * weight * slopes, at_rows + t * weight * slopes
+        return [(point.projected, at_point), (rows.projected, at_rows)]
 
     def parts(self, Z: Array, weights: Array) -> Array:
         """(n, K, n_inputs), summed over the points with these `weights`, (B, n, K)."""
-        xp, n_inputs = self._xp, Z.shape[1]
-        pairs = zip(self._from_each_point(Z), xp.unstack(weights), strict=True)
-        total = sum(parts * weight[..., None] for parts, weight in pairs)
-        return self._by_input(total, n_inputs)
+        xp, rows, total = self._xp, self._forward(Z), 0.0
+        is_radial, slopes = self._nodes.arrays.activation.is_radial, self._slopes(rows.x)
+        for number, weight in enumerate(xp.unstack(weights)):
+            point = _Place(*(array[number, :] for array in self._points))
+            ends = self._radial(rows, point) if is_radial else self._additive(rows, point, slopes)
+            gradients = []
+            for coef in xp.unstack(self._coef):
+                G = sum(self._nodes.pull(inputs, S * coef, xp) for inputs, S in ends)
+                gradients.append(
+                    self._projection.pull(rows.inputs, G, xp) if self._projection else G
+                )
+            changes = (rows.inputs - point.inputs)[:, None, :]
+            total = total + xp.stack(gradients, axis=1) * changes * weight[..., None]
+        return self._by_input(total, Z.shape[1])
 
     def _by_input(self, parts: Array, n_inputs: int) -> Array:
         """With each ramp's part added to its input's."""
@@ -141,7 +163,7 @@ def _secants(calibration: Calibration, backend: Backend, readouts: Array, points
 
 
 def _adding_up(parts: Array, totals: Array, backend: Backend) -> Array:
-    """What rounding, crossed quantiles or a rare class's own map leave over is shared by size."""
+    """Share out by size what rounding, quadrature, crossing or a rare class's map leave over."""
     xp, sizes = backend.xp, backend.xp.abs(parts)
     rest = (totals - xp.sum(parts, axis=2)) / backend.nonzero_or_one(xp.sum(sizes, axis=2))
     return parts + sizes * rest[..., None]

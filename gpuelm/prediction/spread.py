@@ -30,8 +30,8 @@ class Spread:
     were few. The sum of their squares estimates the row's leverage: the variance of its prediction
     over that of the noise. It levels off at `caps`, (K,), as the nodes may extrapolate wildly.
 
-    `beyond` is the sum of ``(rate * excess)²`` over the inputs that have left their range, with
-    `rates` (K, n_held).
+    `beyond` is the sum of ``(rate * excess)² / (1 + excess)`` over the inputs that have left their
+    range, with `rates` (K, n_held).
     """
 
     noise: Noise | None
@@ -44,7 +44,8 @@ class Spread:
         leverage = xp.sum(draws * draws, axis=1, keepdims=True)
         variance = 1 + capped(leverage, backend.upload(self.caps))
         if layer.n_held:
-            variance += layer.on(backend).excess(X) ** 2 @ backend.upload(self.rates.T**2)
+            excess = xp.abs(layer.on(backend).excess(X))
+            variance += (excess**2 / (1 + excess)) @ backend.upload(self.rates.T**2)
         return xp.sqrt(variance) * (self.noise(backend, X) if self.noise else 1.0)
 
 

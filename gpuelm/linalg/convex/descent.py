@@ -288,6 +288,5 @@ class Descent:
         is_exact = self.sums.hashing is None and len(sampled.rows) < 3 * order
         leverages = leverages_of(self._backend, self._factor, order, None if is_exact else seed)
         weighted = (sampled.rows.weight * self._backend.fetch(leverages(sampled.D))[0])[:, None]
-        pattern = self._pattern.mean(axis=1, keepdims=True)
-        leverage = np.minimum(weighted * pattern, 0.999 if is_exact else LARGEST_ESTIMATE)
+        leverage = np.minimum(weighted * self._pattern, 0.999 if is_exact else LARGEST_ESTIMATE)
         return weighted / (1 - leverage) / self._means.T

@@ -11,7 +11,7 @@ from gpuelm.planner.budget import Budget
 from gpuelm.planner.rows import gradient_rows
 from gpuelm.prediction.contributions import Background
 
-_POINTS, _ROWS_PER_POINT = 16, 3
+_POINTS, _ROWS_PER_POINT = 32, 3
 # Means vary less than rows. They are spread out again, by this factor at most.
 _MOST_STRETCH = 2.0
 

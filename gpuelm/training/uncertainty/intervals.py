@@ -50,7 +50,9 @@ def fit_intervals(held_out: HeldOut, factors: np.ndarray) -> Intervals:
         # Without its own row, an output moves away from its target. Among outputs that are all but
         # equal, that would sort the rows by error. So they are blurred by a mean's standard error.
         blurred = outputs + blur * np.median(np.abs(errors))
-        bins = np.array_split(np.argsort(blurred, kind="stable"), n_bins)
+        order = np.argsort(blurred, kind="stable")
+        totals = np.cumsum(weight[order])
+        bins = np.split(order, np.searchsorted(totals, np.arange(1, n_bins) * totals[-1] / n_bins))
         centers[k] = [np.median(blurred[rows]) for rows in bins]
         size = np.array([[_quantiles(t[b], weight[b], usual).mean() for b in bins] for t in tails])
         size = np.maximum(size, 0.01 * size.max(axis=1, keepdims=True))

@@ -16,13 +16,13 @@ from gpuelm.prediction.spread import Noise
 from gpuelm.training.inputs.targets import median_size
 from gpuelm.training.selection.pilots import pilot_problem
 
-_NODES = 96
+_NODES, _MODEL_NODES = 80, 40
 # Where an input's steps lie, as quantiles, in the order in which it gets them.
-_LEVELS = np.array([8, 4, 12, 2, 14, 6, 10, 1, 15, 3, 13, 5, 11, 7, 9]) / 16
+_LEVELS = np.array([32, 16, 48, 6, 58, 24, 40, 1, 63, 11, 53, 3, 61, 28, 36]) / 64
 # A logarithm would make much of errors near 0, so this share of the median is added to each.
-_OFFSET = 0.25
+_OFFSET = 0.5
 # That flattens the differences, and the best of these multiples restores them.
-_MULTIPLES = np.arange(1, 9) / 4
+_MULTIPLES = np.arange(1, 11) / 4
 #: The gain in log likelihood that is taken for evidence.
 EVIDENCE = 3.0
 
@@ -51,13 +51,16 @@ def _steps(Z: np.ndarray, rng: np.random.Generator) -> AdditiveNodes:
 
 
 def noise_layer(layer: Layer, X: np.ndarray, seed: int) -> Layer:
-    """Nodes of its own, since the model's may ignore a column that only sets the noise."""
+    """A few of the model's nodes. A table also gets steps, since those nodes may ignore a column
+    that only sets the noise."""
     nodes, summary = layer.groups[0], layer.groups[-1]
     if isinstance(nodes, FilterNodes) and isinstance(summary, Summary):
         first = replace(nodes, filters=nodes.filters.head(2 * BANK_NODES))
         return replace(layer, groups=(first, replace(summary, n_lags=1, weight=1.0)))
     steps = _steps(layer.on(CPU).inputs(X)[0], np.random.default_rng([seed, 31]))
-    return replace(layer, groups=(steps,), dtype="float32")
+    nodes = layer.array_groups[0]
+    some = replace(nodes.map(lambda array: array[..., :_MODEL_NODES].copy()), stages=nodes.stages)
+    return replace(layer, groups=(steps, some), dtype="float32")
 
 
 def fit_noise(
