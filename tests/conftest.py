@@ -91,6 +91,16 @@ def backend(request, use_cupy):
 
 
 @pytest.fixture
+def without_spread(monkeypatch):
+    """For tests that forbid an operation to the solver, which the intervals' own fits use."""
+
+    def even(job, model, sample, validation, held_out, importances):
+        return None, 1 + 0 * held_out.known().outputs
+
+    monkeypatch.setattr("gpuelm.training.models.finish.fit_spread", even)
+
+
+@pytest.fixture
 def one_thread():
     """For tests of many decompositions, which crawl when parallel tests' BLAS threads collide."""
     with threadpool_limits(1):

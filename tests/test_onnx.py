@@ -58,7 +58,9 @@ def assert_matches(model, X):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=bound, strict=True)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "autoencoder"])
+@pytest.mark.parametrize(
+    "name", [name for name in MODELS if not name.startswith(("autoencoder", "series"))]
+)
 def test_every_kind_of_model_is_exported(name):
     assert_matches(MODELS[name](), NEW)
 

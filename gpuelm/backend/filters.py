@@ -5,15 +5,12 @@ and ``kernels/cpu/filters.c`` compute the same, without storing any filter's out
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuelm.backend.columns import HoldsArrays
 from gpuelm.backend.nodes import Array
-
-if TYPE_CHECKING:
-    from gpuelm.backend.portable import Backend
 
 #: The filters of a bank, a filter's taps and thresholds, and the channels of a signal.
 BANK, TAPS, THRESHOLDS, MIXED = 16, 9, 2, 3
@@ -76,7 +73,7 @@ def _running_maximum(xp: Any, values: Array) -> Array:
     return values
 
 
-def _bank_nodes(backend: "Backend", Z: Array, lengths: Array, filters: Filters, bank: int) -> Array:
+def _bank_nodes(backend: Any, Z: Array, lengths: Array, filters: Filters, bank: int) -> Array:
     """(n, BANK_NODES), for `lengths` (n, 1) and filters on the host."""
     xp, n_rows, dilation = backend.xp, Z.shape[0], int(filters.dilations[bank])
     is_differenced, margin = bool(filters.differences[bank]), TAPS // 2 * dilation
@@ -110,7 +107,7 @@ def _bank_nodes(backend: "Backend", Z: Array, lengths: Array, filters: Filters, 
 
 
 def convolve(
-    backend: "Backend", Z: Array, lengths: Array, filters: Filters, out: Array, shift: Array | None
+    backend: Any, Z: Array, lengths: Array, filters: Filters, out: Array, shift: Array | None
 ) -> None:
     """``Backend.convolve``, for filters on the host."""
     tile_bytes = 4 * THRESHOLDS * BANK * min(Z.shape[1] // filters.n_channels, _TILE)

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from gpuelm._checks import warn_caller
 from gpuelm.backend import is_foreign, locate, to_numpy
-from gpuelm.backend.devices import unmasked
+from gpuelm.backend.devices import unmasked, unwrapped
 from gpuelm.data.frames import is_missing
 from gpuelm.data.inputs import as_array, is_dask
 from gpuelm.data.source import stack
@@ -157,15 +157,15 @@ def _read(X: Any) -> tuple[Any, int]:
         return _from_list(list(X))
     if is_on_disk(X):
         return _from_list(list(X)) if X.dtype == object else _from_array(stored(X))
+    X = unwrapped(X)
+    if is_foreign(X):
+        return _from_array(X)
     wrapped = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.Series):  # a column that holds a series in each row
         return _from_list(wrapped.to_list())
     if isinstance(wrapped, nw.DataFrame):
         return _from_frame(wrapped)
-    X = as_array(X)
-    if is_foreign(X):
-        return _from_array(X)
-    return _from_cells(np.asarray(X))
+    return _from_cells(np.asarray(as_array(X)))
 
 
 def read_series(X: Any, expected: int = 0) -> tuple[Any, int]:

@@ -98,8 +98,8 @@ def _read_levels(value: Any) -> tuple[float, ...]:
 def _read_power(value: Any) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)) or 0 < float(value) < 1:
         raise ValueError(
-            f"No Tweedie distribution has power={value!r:.80}. Use a number of at least 1, such as "
-            "1.5 for amounts with zeros, or one of at most 0."
+            f"No Tweedie distribution has power={value!r:.80}. The power must be at least 1, such "
+            "as 1.5 for amounts with zeros, or at most 0."
         )
     return float(value)
 

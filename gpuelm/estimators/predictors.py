@@ -169,7 +169,7 @@ class Regressor(RegressorMixin, Predictor):
             )
         return intervals
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict targets: (n_samples,) or (n_samples, K), as y was, or a column for each quantile.
 
         With `return_std`, also return the standard deviation of a new target about the prediction.

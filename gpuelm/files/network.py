@@ -20,7 +20,7 @@ from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.effects import LevelEffects
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, kind_of, make_nodes
-from gpuelm.hidden.scaling import Taper
+from gpuelm.hidden.scaling import Scaler, Taper
 from gpuelm.prediction.state import Model
 
 Document = dict[str, Any]
@@ -144,6 +144,9 @@ def read_layer(root: Record, schema: Schema) -> Layer:
     stages, n_features = read_stages(layer, schema.n_features, order, f"code {order}")
     if isinstance(stages[0], Coder):
         _check_calendar(layer, stages[0].calendar, schema.types or {})
+    kind = next(stage.kind for stage in stages if isinstance(stage, Scaler))
+    if getattr(stages[-1], "soft", None) != (kind == "robust"):
+        layer.refuse("stages", "must clip softly after a robust scaling, and after no other")
     beyond = _read_taper(layer, "beyond", None)
     if beyond and not 0 < len(beyond.limit) <= n_features:
         layer.refuse("beyond", f"must have from 1 to {n_features} limits")

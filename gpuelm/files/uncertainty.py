@@ -8,10 +8,9 @@ from gpuelm.data import Coding, Schema
 from gpuelm.files.network import Document, read_layer, write_layer
 from gpuelm.files.record import Record
 from gpuelm.hidden.layer import Layer
-from gpuelm.prediction.contributions import Background
 from gpuelm.prediction.network import Network
 from gpuelm.prediction.spread import Noise, Spread
-from gpuelm.prediction.state import Uncertainty
+from gpuelm.prediction.state import Background, Uncertainty
 from gpuelm.prediction.uncertainty import Calibration, Intervals
 
 _SIDES = "lower", "upper"

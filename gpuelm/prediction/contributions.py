@@ -5,37 +5,21 @@ an argument x that changes evenly, so the mean of g' is exactly ``(g(x) - g(x₀
 radial node's argument is a parabola, and its gradient is integrated by Gauss's rule.
 """
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuelm._cache import Cache
 from gpuelm.backend import CPU, Array, Backend
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.metric import Projection, Ramps
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.hidden.stages import placed_into, summed_into
+from gpuelm.prediction.state import Background, Model
 from gpuelm.prediction.uncertainty import Calibration
-
-if TYPE_CHECKING:
-    from gpuelm.prediction.state import Model
 
 # Where two arguments are closer than this, the derivative takes their quotient's place.
 _CLOSE = 1e-7
 _GAUSS_POINTS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Background:
-    """What rows are compared with. It holds means of training rows, and none of those rows."""
-
-    #: (B, n_inputs), as the nodes see them.
-    points: np.ndarray
-    #: The mean of each direct link, and of each table of effects, (n_tables, n_effects).
-    links: np.ndarray
-    effects: np.ndarray
-    cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
 
 class _Place(NamedTuple):
@@ -111,7 +95,7 @@ class _Group:
         return parts[..., :n_inputs] + of_ramps
 
 
-def _groups(model: "Model", background: Background, backend: Backend) -> list[_Group]:
+def _groups(model: Model, background: Background, backend: Backend) -> list[_Group]:
     def load() -> list[_Group]:
         groups = model.layer.array_groups
         coefs = np.hsplit(model.coef, np.cumsum([nodes.size for nodes in groups]))
@@ -121,21 +105,21 @@ def _groups(model: "Model", background: Background, backend: Backend) -> list[_G
     return background.cache.get(backend, load)
 
 
-def _further_weights(model: "Model") -> list[np.ndarray]:
+def _further_weights(model: Model) -> list[np.ndarray]:
     """Those of the links, of the effects, and of the excess beyond the range."""
     layer = model.layer
     widths = layer.n_nodes, layer.direct_links * layer.n_inputs, layer.n_effects
     return np.hsplit(model.coef, np.cumsum(widths))[1:]
 
 
-def _at_points(model: "Model", background: Background) -> np.ndarray:
+def _at_points(model: Model, background: Background) -> np.ndarray:
     """The readouts, (B, K), with the links and the effects at their means."""
     on_links, on_effects, _ = _further_weights(model)
     rest = on_links @ background.links + on_effects @ background.effects.sum(axis=0)
     return sum(group.readouts for group in _groups(model, background, CPU)) + rest + model.intercept
 
 
-def baseline(model: "Model", background: Background, calibration: Calibration | None) -> np.ndarray:
+def baseline(model: Model, background: Background, calibration: Calibration | None) -> np.ndarray:
     """The mean of the points' readouts, or of their logits: (K,)."""
     readouts = _at_points(model, background)
     return (calibration.logits(readouts, CPU) if calibration else readouts).mean(axis=0)
@@ -170,7 +154,7 @@ def _adding_up(parts: Array, totals: Array, backend: Backend) -> Array:
 
 
 def explain(
-    model: "Model",
+    model: Model,
     background: Background,
     calibration: Calibration | None,
     backend: Backend,

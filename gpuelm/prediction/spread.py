@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuelm.backend import Array, Backend
 from gpuelm.hidden.layer import Layer
+from gpuelm.hidden.scaling import HARD_LIMIT
 from gpuelm.prediction.network import Network
 
 
@@ -24,14 +25,12 @@ class Noise:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """``noise * sqrt(1 + leverage + beyond)``, for each row and output.
+    """``noise * sqrt(1 + leverage)``, for each row and output.
 
     `draws` has random readouts that agree where the training rows were many, and part where they
     were few. The sum of their squares estimates the row's leverage: the variance of its prediction
-    over that of the noise. It levels off at `caps`, (K,), as the nodes may extrapolate wildly.
-
-    `beyond` is the sum of ``(rate * excess)² / (1 + excess)`` over the inputs that have left their
-    range, with `rates` (K, n_held).
+    over that of the noise. Each input that has left its range adds ``(rate * excess)²``, with
+    `rates` (K, n_held). The total levels off at `caps`, (K,), as nodes may extrapolate wildly.
     """
 
     noise: Noise | None
@@ -42,11 +41,11 @@ class Spread:
     def __call__(self, backend: Backend, layer: Layer, X: Any) -> Array:
         xp, draws = backend.xp, self.draws.readouts(backend, X)
         leverage = xp.sum(draws * draws, axis=1, keepdims=True)
-        variance = 1 + capped(leverage, backend.upload(self.caps))
         if layer.n_held:
-            excess = xp.abs(layer.on(backend).excess(X))
-            variance += (excess**2 / (1 + excess)) @ backend.upload(self.rates.T**2)
-        return xp.sqrt(variance) * (self.noise(backend, X) if self.noise else 1.0)
+            excess = xp.clip(layer.on(backend).excess(X), -HARD_LIMIT, HARD_LIMIT)
+            leverage = leverage + excess**2 @ backend.upload(self.rates.T**2)
+        factors = xp.sqrt(1 + capped(leverage, backend.upload(self.caps)))
+        return factors * self.noise(backend, X) if self.noise else factors
 
 
 def capped(leverage: Array, caps: Array) -> Array:

@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuelm._cache import Cache
 from gpuelm.backend import Array, Backend
 from gpuelm.data import Schema
 from gpuelm.hidden.layer import Layer
 from gpuelm.linalg.convex.losses import inverse_log
-from gpuelm.prediction.contributions import Background
 from gpuelm.prediction.network import Network
 from gpuelm.prediction.uncertainty import Calibration, Intervals
 
@@ -42,6 +42,18 @@ class Model(Network):
         if self.levels:
             return backend.xp.take_along_axis(outputs, self.uncrossing(backend, outputs), axis=1)
         return inverse_log(backend.xp, outputs) if self.link == "log" else outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """What contributions start from. It holds means of training rows, and none of those rows."""
+
+    #: (B, n_inputs), as the nodes see them.
+    points: np.ndarray
+    #: The mean of each direct link, and of each table of effects, (n_tables, n_effects).
+    links: np.ndarray
+    effects: np.ndarray
+    cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

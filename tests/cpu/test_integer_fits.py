@@ -92,6 +92,7 @@ def test_a_chosen_ridge(summed, kind):
 
 
 @pytest.mark.parametrize("on_dask", [False, True])
+@pytest.mark.usefixtures("without_spread")
 def test_an_ordinary_fit_needs_no_other_gram_matrix(summed, monkeypatch, on_dask):
     (X, y), (layer, features) = curved(3000), fixed_layer(4, 150)
     monkeypatch.setattr(CpuBackend, "syrk", None)

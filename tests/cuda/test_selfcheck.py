@@ -82,6 +82,7 @@ def test_the_checks_launch_every_instance_and_no_other(emulated):
     variants |= {"map_columns": sources.C_TYPES, "code_columns": [None], "measure_columns": [None]}
     launchers = ColumnLaunchers(emulated.cupy, 0)
     selfcheck.compare(emulated.cupy, launchers, "next_direction", "float64", None)
+    selfcheck.compare(emulated.cupy, launchers, "convolve", "float32", None)
     for operation, choices in variants.items():
         for variant in choices:
             for dtype in sources.C_TYPES:

@@ -61,9 +61,7 @@ def test_an_additive_function_is_taken_apart(kind, monkeypatch):
     assert np.std(found - parts[:300], axis=0).max() < 0.08
     assert abs(found.mean(axis=0)).max() < 0.3
     far = 3 * X[:50]
-    assert_allclose(
-        model.contributions(far).sum(1) + model.baseline_, model.predict(far), atol=0.1
-    )
+    assert_allclose(model.contributions(far).sum(1) + model.baseline_, model.predict(far), atol=0.1)
 
 
 def test_they_are_the_integrated_gradients():

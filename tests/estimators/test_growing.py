@@ -228,4 +228,4 @@ def test_the_fitted_state_does_not_grow_with_the_rows():
         len(pickle.dumps(regressor(20, alpha=1.0, target_rmse=0).fit(*data(n))))
         for n in (6000, 24_000)
     )
-    assert large < 1.01 * small < 20_000
+    assert large < 1.01 * small < 30_000

@@ -31,7 +31,10 @@ def test_widths_follow_a_column_that_only_sets_the_noise(kind):
     sigma = np.where(X[:, 4] > 0.3, 1, 0.1)
     y = np.sin(3 * X[:, 0]) + sigma * rng.standard_normal(12_000)
     model = REGRESSORS[kind]().fit(X[:3000], y[:3000])
-    inside, (mean, std) = covered(model, X[3000:], y[3000:]), model.predict(X[3000:], True)
+    inside, (mean, std) = (
+        covered(model, X[3000:], y[3000:]),
+        model.predict(X[3000:], return_std=True),
+    )
     assert_allclose(mean, model.predict(X[3000:]))
     for level in 1, 0.1:
         rows = sigma[3000:] == level

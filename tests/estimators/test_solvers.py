@@ -144,7 +144,7 @@ def test_leave_one_out_curve_matches_brute_force(n_nodes, intercept):
 @pytest.mark.parametrize("n_nodes", [10, 200])
 def test_a_fixed_alpha_finds_the_same_errors_as_a_chosen_one(n_nodes):
     X, y = curved(150)
-    layer, _ = fixed_layer(4, n_nodes)
+    layer = fixed_layer(4, n_nodes)[0] | {"random_state": 0}
     chosen = ELMRegressor(**layer).fit(X, y)
     fixed = ELMRegressor(alpha=chosen.alpha_, **layer).fit(X, y)
     assert fixed.selection_curve_ is None

@@ -12,7 +12,7 @@ from tests.helpers import curved, fixed_layer
 
 
 @pytest.fixture(autouse=True)
-def _by_factors(monkeypatch):
+def _by_factors(monkeypatch, without_spread):
     for module in solver, dual:
         monkeypatch.setattr(module, "prefers_factors", lambda *_: True)
     monkeypatch.setattr(CPU, "eigh", None)

@@ -9,7 +9,7 @@ from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.stages import Chain, dense
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.rows import gradient_rows
-from gpuelm.prediction.contributions import Background
+from gpuelm.prediction.state import Background
 
 _POINTS, _ROWS_PER_POINT = 32, 3
 # Means vary less than rows. They are spread out again, by this factor at most.

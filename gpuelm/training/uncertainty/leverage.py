@@ -33,7 +33,7 @@ def _likeliest_ridge(values: np.ndarray, squares: np.ndarray) -> float:
     return float(ridges[np.argmin(deviance)])
 
 
-def posterior_draws(H: np.ndarray, Y: np.ndarray, n_rows: float, seed: int) -> Draws:
+def posterior_draws(H: np.ndarray, Y: np.ndarray, n_rows: float) -> Draws:
     """From m rows that stand for `n_rows`."""
     means, multiplicity = H.mean(axis=0, dtype=np.float64), max(1.0, n_rows / len(H))
     H, Y, kernel = H - means, Y - Y.mean(axis=0), np.zeros((len(H),) * 2)
@@ -46,7 +46,7 @@ def posterior_draws(H: np.ndarray, Y: np.ndarray, n_rows: float, seed: int) -> D
     )
     ridge = max(ridge / multiplicity, _RIDGES[0] * values[-1])
 
-    signs = np.random.default_rng([seed, 30]).choice([-1.0, 1.0], (_DRAWS, H.shape[1]))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DRAWS, H.shape[1]))
     filters = 1 / (values + ridge + np.sqrt(ridge * (values + ridge)))
     coef = signs - ((signs @ H.T @ vectors) * filters) @ vectors.T @ H
     coef /= np.sqrt(_DRAWS * ridge * multiplicity)

@@ -10,6 +10,7 @@ from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import AdditiveNodes
 from gpuelm.hidden.series import FilterNodes, Summary
 from gpuelm.linalg.direct.solver import solve_direct
+from gpuelm.planner.rows import MOST_LEVELS
 from gpuelm.planner.shape import Options, Outputs
 from gpuelm.prediction.network import Network
 from gpuelm.prediction.spread import Noise
@@ -35,7 +36,7 @@ def deviance(sizes: np.ndarray, log_factors: np.ndarray, weight: np.ndarray) -> 
     return (np.log(scale) + shares @ log_factors) / (shares @ shares)
 
 
-def _steps(Z: np.ndarray, rng: np.random.Generator) -> AdditiveNodes:
+def _steps(Z: np.ndarray) -> AdditiveNodes:
     """Soft steps along single inputs. If those are too many, a node has the sum of several."""
     ordered = np.sort(Z, axis=0)
     n_steps = np.count_nonzero(np.diff(ordered, axis=0), axis=0)
@@ -44,23 +45,24 @@ def _steps(Z: np.ndarray, rng: np.random.Generator) -> AdditiveNodes:
     nodes = np.arange(len(inputs)) % _NODES
     places = ordered[(_LEVELS[turns] * len(Z)).astype(int), inputs]
     spreads = np.maximum(Z.std(axis=0), 0.1)[inputs] * np.sqrt(np.bincount(nodes)[nodes])
-    slopes = 2 * (1 + turns) ** 0.7 / spreads * rng.choice([-1.0, 1.0], len(inputs))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(inputs))
+    slopes = 2 * (1 + turns) ** 0.7 / spreads * signs
     weights = np.zeros((Z.shape[1], nodes.max() + 1))
     weights[inputs, nodes] = slopes
     return AdditiveNodes("sigmoid", weights, -np.bincount(nodes, slopes * places))
 
 
-def noise_layer(layer: Layer, X: np.ndarray, seed: int) -> Layer:
+def noise_layer(layer: Layer, X: np.ndarray) -> Layer:
     """A few of the model's nodes. A table also gets steps, since those nodes may ignore a column
     that only sets the noise."""
     nodes, summary = layer.groups[0], layer.groups[-1]
     if isinstance(nodes, FilterNodes) and isinstance(summary, Summary):
         first = replace(nodes, filters=nodes.filters.head(2 * BANK_NODES))
         return replace(layer, groups=(first, replace(summary, n_lags=1, weight=1.0)))
-    steps = _steps(layer.on(CPU).inputs(X)[0], np.random.default_rng([seed, 31]))
     nodes = layer.array_groups[0]
     some = replace(nodes.map(lambda array: array[..., :_MODEL_NODES].copy()), stages=nodes.stages)
-    return replace(layer, groups=(steps, some), dtype="float32")
+    steps = [_steps(layer.on(CPU).inputs(X)[0])] if layer.n_inputs <= MOST_LEVELS else []
+    return replace(layer, groups=(*steps, some))
 
 
 def fit_noise(

@@ -12,6 +12,7 @@ from gpuelm.data import Rows, Sample
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
 from gpuelm.hidden.sampler import nonzero_or_one
+from gpuelm.hidden.stages import dense
 from gpuelm.planner.rows import gradient_rows, posterior_rows
 from gpuelm.prediction.network import Network
 from gpuelm.prediction.spread import Spread, capped
@@ -46,8 +47,8 @@ class _Tested:
     held_out: HeldOut
     n_rows: float
 
-    def mapped(self, layer: Layer, compute: Callable[[Any], Any], stop: int | None = None) -> Any:
-        rows, limit = Rows(self.X[:stop]), self.job.budget.limit
+    def mapped(self, layer: Layer, compute: Callable[[Any], Any], X: Any = None) -> Any:
+        rows, limit = Rows(self.X if X is None else X), self.job.budget.limit
         return map_rows(rows, layer, CPU, compute, layer.n_nodes // 4, None, limit, set())[0]
 
     @property
@@ -77,12 +78,21 @@ def _fit_leverage(tested: _Tested, model: Model, size: int) -> tuple[Network, np
     layer, (Y, _, weight) = model.layer.nodes_alone(), tested.held_out
     if model.link == "log":
         Y = np.log(Y.clip(0) + nonzero_or_one(np.abs(Y).mean(axis=0)) / 2)
-    H = tested.mapped(layer, layer.on(CPU).transform, size)
-    coef, intercept, left_out = posterior_draws(H, Y[:size], tested.n_rows, tested.job.seed)
+    H = tested.mapped(layer, layer.on(CPU).transform, tested.X[:size])
+    coef, intercept, left_out = posterior_draws(H, Y[:size], tested.n_rows)
     draws, leverage = Network(layer, coef, intercept), left_out
+
+    def leverages(X: Any) -> np.ndarray:
+        return np.sum(tested.mapped(layer, partial(draws.readouts, CPU), X) ** 2, axis=1)
+
     if size < len(Y):
-        leverage = np.sum(tested.mapped(layer, partial(draws.readouts, CPU)) ** 2, axis=1)
-        leverage[:size] = left_out
+        leverage = np.r_[left_out, leverages(tested.X[size:])]
+    if not layer.n_channels:
+        # A node that was placed on a row makes that row look stranger than a new one would. Rows
+        # of shuffled columns are at least as strange as new ones, so they set a bound.
+        X = dense(tested.X[: gradient_rows(layer.n_inputs, layer.n_nodes, tested.job.budget)], CPU)
+        shuffled = np.random.default_rng(0).permuted(X, axis=0)
+        leverage *= min(1.0, np.median(leverages(shuffled)) / (np.median(leverage) or 1))
     sizes, leverage = _moderated(tested.errors), leverage[:, None]
     costs = [deviance(sizes, np.log1p(s * leverage) / 2, weight).mean() for s in _SHARES]
     share = _SHARES[np.argmax(np.less_equal(costs, min(costs) + EVIDENCE))]
@@ -121,7 +131,7 @@ def fit_spread(
     noise, factors = None, np.sqrt(1 + capped(leverage, caps))
     if len(Y) >= _FEWEST_FOR_NOISE:
         X = tested.X[: gradient_rows(layer.n_inputs, 0, job.budget)]
-        small = noise_layer(draws.layer, X, job.seed)
+        small = noise_layer(draws.layer, X)
         H = tested.mapped(small, small.on(CPU).transform)
         sizes, weight = (
             _moderated(tested.errors / factors),

@@ -15,8 +15,7 @@ import numpy as np
 from gpuelm._cache import Cache, Memo
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Schema, Source
-from gpuelm.prediction.contributions import Background
-from gpuelm.prediction.state import Model, Uncertainty
+from gpuelm.prediction.state import Background, Model, Uncertainty
 from gpuelm.training.job import Job, Settings
 from gpuelm.training.models.extrapolation import with_extrapolation
 from gpuelm.training.models.finish import calibrate
