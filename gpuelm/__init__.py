@@ -10,6 +10,7 @@ from gpuelm.estimators.elm import ELMClassifier, ELMRegressor
 from gpuelm.estimators.growing import GrowingELMClassifier, GrowingELMRegressor
 from gpuelm.estimators.hidden_layer import HiddenLayer
 from gpuelm.estimators.kernel import KernelELMClassifier, KernelELMRegressor
+from gpuelm.estimators.merging import merge
 from gpuelm.estimators.sequence import SequenceELMClassifier, SequenceELMRegressor, SequenceLayer
 from gpuelm.files.container import ModelFileError
 
@@ -34,6 +35,7 @@ __all__ = [
     "hidden",
     "linalg",
     "load",
+    "merge",
     "plot",
     "to_onnx",
 ]

@@ -40,10 +40,13 @@ class Schema:
     #: 0 for a table.
     n_channels: int = 0
 
-    def of_series(self, n_channels: int) -> "Schema":
-        """From the schema of the matrix that holds them. With 0 channels it is a table's."""
-        n_features = n_channels if n_channels > 1 else self.n_features
-        return replace(self, n_features=n_features, n_channels=n_channels)
+    def under(self, columns: "Schema") -> "Schema":
+        """The schema of a matrix, with what is already known of its `columns`: all of them if they
+        have a number, and otherwise only whether its rows are series."""
+        if columns.n_features:
+            return replace(columns, coding=self.coding)
+        n_features = columns.n_channels if columns.n_channels > 1 else self.n_features
+        return replace(self, n_features=n_features, n_channels=columns.n_channels)
 
     @property
     def measure(self) -> Measure:

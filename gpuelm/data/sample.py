@@ -44,13 +44,18 @@ def class_boost(totals: np.ndarray) -> np.ndarray | None:
     return boost if boost.max() > 1 else None
 
 
-def _uniform(numbers: np.ndarray, seed: int) -> np.ndarray:
-    """SplitMix64's hash of each number, in (0, 1)."""
-    z = numbers.astype(np.uint64) + np.uint64(seed)
+def mixed(numbers: np.ndarray) -> np.ndarray:
+    """SplitMix64's hash of each integer."""
+    z = numbers.astype(np.uint64)
     for factor, shift in zip(_SPLITMIX, (30, 27, 31), strict=True):
         z *= np.uint64(factor)
         z ^= z >> shift
-    return ((z >> 11) + 0.5) / 2.0**53
+    return z
+
+
+def _uniform(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """A hash of each number, in (0, 1)."""
+    return ((mixed(numbers.astype(np.uint64) + np.uint64(seed)) >> 11) + 0.5) / 2.0**53
 
 
 @dataclass(frozen=True, eq=False)

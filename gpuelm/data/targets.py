@@ -50,18 +50,20 @@ class Coding:
         Y = y.astype(np.float64, copy=False).reshape(len(y), self.n_outputs)
         return Y if self.kind == "regression" else 2 * Y - 1
 
-    def recode(self, y: Array, wider: "Coding") -> np.ndarray:
-        """Renumber class codes for `wider`, which has more classes. Other targets are unchanged."""
-        return y if self.kind != "classes" or wider is self else wider.codes(self.labels)[y]
+    def recode(self, y: Array, other: "Coding") -> np.ndarray:
+        """Renumber class codes for a coding that has all their classes. Other targets stay."""
+        return y if self.kind != "classes" or other is self else other.codes(self.labels)[y]
 
-    def recoding(self, wider: "Coding") -> np.ndarray:
-        """The matrix T such that ``[1, Y] @ T`` is the Y of the same labels under `wider`."""
-        T = np.zeros((1 + self.n_outputs, len(wider.labels)))
-        T[0] = -1
-        known = wider.codes(self.labels)
-        T[0, known] = 0
-        T[1:, known] = [[-1, 1]] if len(known) == 2 else np.eye(len(known))
-        return T[:, -wider.n_outputs :]
+    def indicators(self) -> np.ndarray:
+        """The matrix T such that ``[1, Y] @ T`` is 1 in a row's class, and 0 in the others."""
+        signs = [[-1, 1]] if len(self.labels) == 2 else np.eye(len(self.labels))
+        return np.vstack([np.ones(len(self.labels)), signs]) / 2
+
+    def recoding(self, other: "Coding") -> np.ndarray:
+        """The matrix T such that ``[1, Y] @ T`` is the Y of the same rows under `other`."""
+        T = 2 * self.indicators() @ (self.labels[:, None] == other.labels)
+        T[0] -= 1
+        return T[:, -other.n_outputs :]
 
 
 NO_TARGETS = Coding("regression", (0,))

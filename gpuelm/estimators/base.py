@@ -11,18 +11,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import validate_data
 
 from gpuelm.backend import CPU, Array, Backend, Resources, choose_backend
 from gpuelm.backend.devices import check_device
 from gpuelm.backend.errors import memory_advice
-from gpuelm.data import Rows, Schema, Table, Types, check_table, is_dask
+from gpuelm.data import NO_TARGETS, Rows, Schema, Table, Types, check_table, is_dask
 from gpuelm.data.inputs import as_array
 from gpuelm.data.settling import column_types, n_columns_of, require_numbers
-from gpuelm.estimators.parameters import read_memory_limit
+from gpuelm.estimators.parameters import read_count, read_layer, read_memory_limit
 from gpuelm.estimators.surprises import warn_of_gaps, warn_of_new_levels
 from gpuelm.files.storage import save
 from gpuelm.hidden.mapping import map_rows
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.rows import read_bytes
 from gpuelm.prediction.answers import decisions, features
@@ -57,11 +59,54 @@ class LayerEstimator(BaseEstimator):
     n_features_in_: int = fitted("schema.n_features")
     device_: str = fitted("model.device")
 
+    #: The class of the fitted layers that ``init`` may be.
+    _layer_class: str | None = None
+
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each of a constructor's ``locals()`` unchecked, as scikit-learn asks."""
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)
+
+    def __sklearn_clone__(self) -> Self:
+        """A layer that is given as ``init`` stays fitted."""
+        fresh: Any = super().__sklearn_clone__()
+        if isinstance(init := getattr(self, "init", None), BaseEstimator):
+            fresh.init = init
+        return fresh
+
+    def _given_layer(self) -> Any:
+        """The fitted transformer that ``init`` holds, if it holds one."""
+        init = getattr(self, "init", None)
+        init = init.estimator if isinstance(init, FrozenEstimator) else init
+        if not (self._layer_class and isinstance(init, BaseEstimator)):
+            return None
+        if self._layer_class not in (cls.__name__ for cls in type(init).__mro__):
+            raise ValueError(
+                f"init may be a fitted {self._layer_class}, not {type(init).__name__}."
+            )
+        if not init.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"The {self._layer_class} in init is not fitted. Fit it first. A parameter grid "
+                "makes unfitted clones, so there wrap it in sklearn.frozen.FrozenEstimator."
+            )
+        return init
+
+    def _layer_spec(self) -> LayerSpec:
+        given = self._given_layer()
+        return LayerSpec.of_layer(given._fitted().layer) if given else self._drawn_spec()
+
+    def _drawn_spec(self) -> LayerSpec:
+        return read_layer(self, read_count(self, "n_hidden"))
+
+    def _training_rows(self, X: Any, *, is_batch: bool = False) -> tuple[Any, Schema]:
+        """X for a new model, and its columns. A given layer has settled those."""
+        if given := self._given_layer():
+            X = self._as_rows(X, given._fitted().schema)[0]
+            given._check_columns(X)
+            return X, given._fitted().schema
+        X, n_channels = self._as_rows(X)
+        return X, Schema(0, None, NO_TARGETS, self._column_types(X, is_batch=is_batch), n_channels)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)

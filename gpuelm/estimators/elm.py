@@ -7,10 +7,9 @@ import numpy as np
 
 from gpuelm._checks import check_choice, check_number, draw_seed
 from gpuelm.estimators.base import fitted
-from gpuelm.estimators.online import next_stream, turn_of, when_resumable
-from gpuelm.estimators.parameters import read_count, read_flag, read_layer, read_settings
+from gpuelm.estimators.online import forgetting_stream, next_stream, turn_of, when_resumable
+from gpuelm.estimators.parameters import read_flag, read_settings
 from gpuelm.estimators.predictors import Classifier, OneReadout, RandomPredictor, Regressor
-from gpuelm.hidden.spec import LayerSpec
 from gpuelm.linalg.solvers import SOLVERS
 from gpuelm.planner.shape import Outputs
 from gpuelm.training.job import Job, Settings
@@ -35,23 +34,36 @@ class OneSolve(OneReadout):
         Rows with the same label in `groups` are left out together whenever an error is estimated.
         """
         settings = self._settings().with_options(seed=draw_seed(self.random_state))
-        source, schema = self._read(X, y, sample_weight, groups, settings)
-        job = Job.of(source, schema, settings)
-        return self._keep(fit_stream(job) if settings.resumable else fit_elm(job))
+        dataset = self._dataset(X, y, sample_weight, groups, settings, start=None)
+        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
+        job = Job.of(source, dataset.schema, settings)
+        if not settings.resumable:
+            return self._keep(fit_elm(job))
+        if settings.balances and dataset.schema.coding.kind == "classes":
+            unweighted = replace(job, source=dataset.for_fit(None, settings.forgetting))
+            return self._keep(fit_stream(unweighted, balanced_rows=source))
+        return self._keep(fit_stream(replace(job, settings=replace(settings, balances=False))))
 
-    def _layer_spec(self) -> LayerSpec:
-        return read_layer(self, read_count(self, "n_hidden"))
+    def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Take rows out of a resumable or streamed model, as if it had never been given them.
+
+        Pass them as they were given, with the same weights. The nodes and the scaling stay.
+        """
+        with turn_of(self):
+            return self._keep(forgetting_stream(self, X, y, sample_weight))
 
     def _settings(self, stream: str = "resumable=True") -> Settings:
         """Check the parameters. `stream` names the caller in messages.
 
         With "partial_fit", the settings are resumable whatever ``resumable`` says.
         """
+        class_weight = getattr(self, "class_weight", None)
         settings = read_settings(
             self,
             self._layer_spec(),
             solver=check_choice("solver", self.solver, ("auto", *SOLVERS)),
             resumable=read_flag(self, "resumable") or stream == "partial_fit",
+            balances=isinstance(class_weight, str) and class_weight == "balanced",
             forgetting=check_number("forgetting", self.forgetting, low=0, high=1, strict=True),
         )
         if settings.loss and self.resumable:
@@ -116,9 +128,10 @@ class ELMRegressor(OneSolveRegressor, RandomPredictor):
     n_hidden : int
         The number of hidden nodes, L.
     activation : {"sigmoid", "rbf", "tanh", "relu", "sine"}, or a tuple that shares the nodes
-    init : {"auto", "normal", "uniform", "pairs", "adaptive"} or dict
+    init : {"auto", "normal", "uniform", "pairs", "adaptive"}, dict or a fitted HiddenLayer
         How nodes are drawn. A dict gives them: ``weights`` (n_features, L) and ``bias``, or
-        ``centers`` (L, n_features) and ``widths``, acting on the scaled inputs.
+        ``centers`` (L, n_features) and ``widths``, acting on the scaled inputs. A layer is used
+        as it is, with its column types and scaling, whatever the other parameters say of them.
     gain : "auto" or float
         How steep the nodes are. It divides RBF widths.
     scaling : {"auto", "robust", "shared", "standard", "minmax", None}
@@ -190,12 +203,14 @@ class ELMRegressor(OneSolveRegressor, RandomPredictor):
     array([0.841])
     """
 
+    _layer_class = "HiddenLayer"
+
     def __init__(
         self,
         n_hidden: int = 1000,
         *,
         activation: str | tuple[str, ...] = "sigmoid",
-        init: str | dict[str, Any] = "auto",
+        init: Any = "auto",
         gain: str | float = "auto",
         scaling: str | None = "auto",
         categorical_features: Any = "from_dtype",
@@ -244,12 +259,14 @@ class ELMClassifier(OneSolveClassifier, RandomPredictor):
     ['high']
     """
 
+    _layer_class = "HiddenLayer"
+
     def __init__(
         self,
         n_hidden: int = 1000,
         *,
         activation: str | tuple[str, ...] = "sigmoid",
-        init: str | dict[str, Any] = "auto",
+        init: Any = "auto",
         gain: str | float = "auto",
         scaling: str | None = "auto",
         categorical_features: Any = "from_dtype",

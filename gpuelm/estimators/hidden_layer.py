@@ -13,8 +13,7 @@ from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
 from gpuelm.data.column_types import NUMBER
 from gpuelm.data.inputs import check_table, feature_names, is_dask
 from gpuelm.estimators.base import RandomNodes, read_only
-from gpuelm.estimators.parameters import read_count, read_layer, read_settings
-from gpuelm.hidden.spec import LayerSpec
+from gpuelm.estimators.parameters import read_settings
 from gpuelm.planner.shape import Outputs
 from gpuelm.prediction.answers import derivatives, features
 from gpuelm.prediction.state import FittedLayer
@@ -53,8 +52,9 @@ def _positions(columns: Any, schema: Schema) -> tuple[int, ...]:
     return tuple(positions)
 
 
-def fitted_layer(estimator: Any, spec: LayerSpec, X: Any, y: Any) -> FittedLayer:
+def fitted_layer(estimator: Any, X: Any, y: Any) -> FittedLayer:
     """The state of a transformer after ``fit``."""
+    spec = estimator._layer_spec()
     settings = read_settings(estimator, spec).with_options(seed=draw_seed(estimator.random_state))
     if is_dask(X):
         raise ValueError(
@@ -63,8 +63,8 @@ def fitted_layer(estimator: Any, spec: LayerSpec, X: Any, y: Any) -> FittedLayer
         )
     if y is None and spec.init == "adaptive":
         raise ValueError("init='adaptive' needs targets. Pass y to fit, or use init='normal'.")
-    X, n_channels = estimator._as_rows(X)
-    types, is_open = estimator._column_types(X), None in (spec.gain, spec.direct_links)
+    X, columns = estimator._training_rows(X)
+    types, is_open = columns.types, None in (spec.gain, spec.direct_links)
     source: Source
     if y is not None and (is_open or spec.init in ("auto", "pairs", "adaptive")):
         source = read_dataset(X, y, None, _are_labels(y), types, None).for_fit()
@@ -77,7 +77,7 @@ def fitted_layer(estimator: Any, spec: LayerSpec, X: Any, y: Any) -> FittedLayer
     schema = Schema(source.n_features, feature_names(X), NO_TARGETS, types)
     backend = choose_backend(settings.resources.device, source.home, 0)
     dtype = source.home.dtype_of(source.X) if settings.dtype == "auto" else settings.dtype
-    return fit_layer(Job.of(source, schema.of_series(n_channels), settings, backend), dtype)
+    return fit_layer(Job.of(source, schema.under(columns), settings, backend), dtype)
 
 
 class HiddenLayer(TransformerMixin, RandomNodes):
@@ -99,6 +99,8 @@ class HiddenLayer(TransformerMixin, RandomNodes):
     >>> HiddenLayer(5, random_state=0).fit_transform([[0.0, 1.0], [1.0, 3.0]]).shape
     (2, 5)
     """
+
+    _layer_class = "HiddenLayer"
 
     def __init__(
         self,
@@ -123,8 +125,7 @@ class HiddenLayer(TransformerMixin, RandomNodes):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""
-        spec = read_layer(self, read_count(self, "n_hidden"))
-        return self._keep(fitted_layer(self, spec, X, y))
+        return self._keep(fitted_layer(self, X, y))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then those of any direct links."""

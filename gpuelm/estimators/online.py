@@ -1,4 +1,4 @@
-"""``partial_fit``: when it exists, and what a batch must agree on with the stream so far."""
+"""``partial_fit`` and ``forget``: what a batch must agree on with the stream so far."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,12 +11,14 @@ import numpy as np
 from gpuelm._cache import ProcessLock
 from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
-from gpuelm.data import Schema, Types, distinct_labels, read_dataset, union
+from gpuelm.data import Coding, Schema, Types, distinct_labels, read_dataset, union
 from gpuelm.data.settling import later_types
 from gpuelm.estimators.parameters import LOSSES
+from gpuelm.hidden.comparison import are_one_map
 from gpuelm.hidden.nodes import Nodes
 from gpuelm.training.job import Settings
 from gpuelm.training.models.streams.levels import LevelRows
+from gpuelm.training.models.streams.removal import without_rows
 from gpuelm.training.models.streams.stream import Stream, stream_backend
 from gpuelm.training.models.streams.update import (
     Update,
@@ -96,16 +98,81 @@ def _with_classes(schema: Schema, classes: np.ndarray | None) -> Schema:
     return replace(schema, coding=replace(schema.coding, classes=labels)) if is_wider else schema
 
 
-def _types(estimator: Any, X: Any, stream: Stream | None) -> Types | None:
-    if stream is None:
-        return estimator._column_types(X, is_batch=True)
+def _later_types(estimator: Any, X: Any, stream: Stream) -> Types | None:
     schema = stream.schema
-    if schema.types is None:
-        return None
+    if schema.types is None or stream.settings.layer.fixed:
+        return schema.types
     n_held = stream.n_buffered + (stream.level_rows.n_rows if stream.level_rows else 0)
     if any(len(column.levels) > _MOST_LEVELS + n_held for column in schema.types.values()):
         schema = schema.keeping_levels(stream.codes_in_use)
     return later_types(X, estimator.categorical_features, schema.types or {})
+
+
+def _check_structure(stream: Stream, settings: Settings) -> None:
+    before, now = _structure(stream.settings), _structure(settings)
+    changed = [name for name in now if now[name] != before[name]]
+    if not are_one_map(stream.settings.layer.fixed, settings.layer.fixed):
+        changed = ["init"]
+    if changed:
+        raise ValueError(
+            f"{' and '.join(changed)} cannot change in the middle of a stream. Set it back, or "
+            "call fit to start again."
+        )
+
+
+def _check_outputs(old: Coding, new: Coding) -> None:
+    if (old.kind, old.shape) != (new.kind, new.shape):
+        raise ValueError(
+            f"The rows of y had the shape {old.shape} so far, but now {new.shape}. Every batch "
+            "needs the same outputs."
+        )
+
+
+def _class_weight(estimator: Any, settings: Settings, coding: Coding) -> Any:
+    """The weights that go into the sums."""
+    if settings.balances and coding.kind == "multilabel":
+        raise ValueError(
+            "In a stream, class_weight='balanced' does not work with multilabel targets. Pass a "
+            "dict for each label."
+        )
+    return None if settings.balances else getattr(estimator, "class_weight", None)
+
+
+def exact_stream(estimator: Any, action: str) -> Stream:
+    """The estimator's stream, if it holds plain sums over its rows."""
+    stream = estimator._fitted()
+    if not isinstance(stream, Stream):
+        raise ValueError(
+            f"{action} needs a model that kept the statistics of its rows. Fit it with "
+            "resumable=True or by partial_fit, and save it with its training_state."
+        )
+    if min(stream.settings.forgetting, stream.checkpoint.settings.forgetting) < 1:
+        raise ValueError(
+            f"{action} does not work with forgetting below 1, which makes a row's weight depend on "
+            "when it came. Fit with forgetting=1."
+        )
+    if estimator._settings(stream="partial_fit").balances and not stream.settings.balances:
+        raise ValueError(
+            f"{action} does not work on this model, whose sums were not kept for "
+            "class_weight='balanced'. Fit it again, or pass the weights as a dict."
+        )
+    return stream
+
+
+def forgetting_stream(estimator: Any, X: Any, y: Any, weight: Any) -> Stream:
+    """The estimator's stream without these rows. Nothing is changed, whatever goes wrong."""
+    stream = exact_stream(estimator, "forget")
+    schema, limit = stream.schema, stream.settings.resources.memory_limit
+    X = estimator._as_rows(X, schema)[0]
+    estimator._check_columns(X)
+    dataset = read_dataset(X, y, weight, schema.coding.kind != "regression", schema.types, limit)
+    _check_outputs(schema.coding, dataset.schema.coding)
+    if _with_classes(schema, dataset.schema.coding.classes) is not schema:
+        unknown = np.setdiff1d(dataset.schema.coding.labels, schema.coding.labels).tolist()
+        raise ValueError(f"y holds the labels {unknown}, so this model was never given those rows.")
+    class_weight = _class_weight(estimator, stream.settings, schema.coding)
+    source = replace(dataset, schema=schema).weighted(class_weight)
+    return without_rows(stream, source) if source.n_rows else stream
 
 
 def next_stream(
@@ -113,33 +180,20 @@ def next_stream(
 ) -> Stream:
     """The estimator's stream after this batch. Nothing is changed, whatever goes wrong."""
     stream: Stream | None = vars(estimator).get("_state")
-    X, n_channels = estimator._as_rows(X, stream and stream.schema)
     settings = estimator._settings(stream="partial_fit")
-    class_weight = getattr(estimator, "class_weight", None)
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        raise ValueError(
-            "class_weight='balanced' does not work with partial_fit, since the class counts are "
-            "not known yet. Pass a dict, such as from sklearn.utils.compute_class_weight."
-        )
-    if stream is not None:
-        before, now = _structure(stream.settings), _structure(settings)
-        if changed := [name for name in now if now[name] != before[name]]:
-            raise ValueError(
-                f"{' and '.join(changed)} cannot change in the middle of a stream. Set it back, "
-                "or call fit to start again."
-            )
+    if stream is None:
+        X, columns = estimator._training_rows(X, is_batch=True)
+    else:
+        X = estimator._as_rows(X, stream.schema)[0]
+        _check_structure(stream, settings)
         estimator._check_columns(X)
-    types = _types(estimator, X, stream)
-    dataset = read_dataset(X, y, weight, classify, types, settings.resources.memory_limit)
-    schema = dataset.schema.of_series(n_channels)
+        columns = replace(stream.schema, types=_later_types(estimator, X, stream))
+    dataset = read_dataset(X, y, weight, classify, columns.types, settings.resources.memory_limit)
+    schema = dataset.schema.under(columns)
     if stream is not None:
-        old, new = stream.schema.coding, schema.coding
-        if (old.kind, old.shape) != (new.kind, new.shape):
-            raise ValueError(
-                f"The rows of y had the shape {old.shape} so far, but now {new.shape}. "
-                "Every batch needs the same outputs."
-            )
-        schema = _with_classes(replace(stream.schema, types=types), new.classes)
+        _check_outputs(columns.coding, schema.coding)
+        schema = _with_classes(columns, schema.coding.classes)
+    class_weight = _class_weight(estimator, settings, schema.coding)
     if classes is not None and schema.coding.kind == "classes":
         declared = distinct_labels(np.asarray(to_numpy(classes)).ravel())
         seen = dataset.schema.coding.labels

@@ -1,6 +1,7 @@
 """Predictions, probabilities and intervals from a fitted state, however it was trained."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_consistent_length
 
 from gpuelm._checks import check_number, warn_caller
-from gpuelm.data import Schema, Source, host_array, is_dask, read_dataset, union
-from gpuelm.data.inputs import are_columns_of_a_table, as_numbers
+from gpuelm.data import (
+    NO_TARGETS,
+    Dataset,
+    Schema,
+    Source,
+    host_array,
+    is_dask,
+    read_dataset,
+    union,
+)
+from gpuelm.data.inputs import are_columns_of_a_table, as_array, as_numbers
 from gpuelm.data.settling import with_later_levels
 from gpuelm.estimators.base import LayerEstimator, RandomNodes, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
@@ -37,19 +47,21 @@ def _in_memory(values: Any) -> Any:
 
 class Predictor(LayerEstimator):
     def _read(
-        self,
-        X: Any,
-        y: Any,
-        weight: Any,
-        groups: Any,
-        settings: Settings,
-        start: Fitted | None = None,
+        self, X: Any, y: Any, weight: Any, groups: Any, settings: Settings, start: Any = None
     ) -> tuple[Source, Schema]:
+        dataset = self._dataset(X, y, weight, groups, settings, start)
+        class_weight = getattr(self, "class_weight", None)
+        return dataset.for_fit(class_weight, settings.forgetting), dataset.schema
+
+    def _dataset(
+        self, X: Any, y: Any, weight: Any, groups: Any, settings: Settings, start: Fitted | None
+    ) -> Dataset:
         """Check the training rows. A warm `start` fixes the types, though not the levels."""
-        X, n_channels = self._as_rows(X)
         if start is None:
-            types = self._column_types(X, is_batch=settings.resumable)
+            X, columns = self._training_rows(X, is_batch=settings.resumable)
+            types = columns.types
         else:
+            X, columns = as_array(X), Schema(0, None, NO_TARGETS)
             types = start.schema.types
             types = types and with_later_levels(X, self.categorical_features, types)
         classify, limit = isinstance(self, Classifier), settings.resources.memory_limit
@@ -59,8 +71,7 @@ class Predictor(LayerEstimator):
                 "A list of quantiles needs one target, but y has several "
                 "columns. Fit a model for each, or pass one level as a number."
             )
-        source = dataset.for_fit(getattr(self, "class_weight", None), settings.forgetting)
-        return source, dataset.schema.of_series(n_channels)
+        return replace(dataset, schema=dataset.schema.under(columns))
 
     def _scored(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """The targets, predictions and weights of ``score``, in memory."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from gpuelm._checks import check_choice
 from gpuelm.data import Schema
 from gpuelm.data.series import read_series
 from gpuelm.estimators.base import LayerEstimator, fitted
@@ -17,6 +18,8 @@ from gpuelm.training.job import Settings
 
 
 class _OnSeries(LayerEstimator):
+    _layer_class = "SequenceLayer"
+
     n_channels_: int = fitted("schema.n_channels")
     dtype_: str = fitted("model.layer.dtype")
 
@@ -25,7 +28,8 @@ class _OnSeries(LayerEstimator):
         tags.input_tags.sparse, tags.input_tags.three_d_array = False, True
         return tags
 
-    def _layer_spec(self) -> LayerSpec:
+    def _drawn_spec(self) -> LayerSpec:
+        check_choice("init", self.init, ("auto",))
         return LayerSpec(read_count(self, "n_hidden"), (), "auto", 1.0, "robust", False)
 
     def _as_rows(self, X: Any, schema: Schema | None = None) -> tuple[Any, int]:
@@ -59,6 +63,7 @@ class SequenceLayer(TransformerMixin, _OnSeries):
         self,
         n_hidden: int = 10_000,
         *,
+        init: Any = "auto",
         dtype: str = "auto",
         device: str = "auto",
         memory_limit: str | float = "auto",
@@ -73,7 +78,7 @@ class SequenceLayer(TransformerMixin, _OnSeries):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Scale the channels and draw the nodes."""
-        return self._keep(fitted_layer(self, self._layer_spec(), X, y))
+        return self._keep(fitted_layer(self, X, y))
 
     def transform(self, X: Any) -> Any:
         """Return H: the nodes' outputs, and then the linear part."""
@@ -108,6 +113,7 @@ class SequenceELMClassifier(_SequenceELM, OneSolveClassifier):
     X is (n_series, length), (n_series, channels, length), or a list of (length,) or
     (channels, length) arrays of any lengths. NaN is a gap, which is interpolated, or padding at
     the end. The parameters and attributes are those of ``ELMClassifier``, as far as they apply.
+    ``init`` is "auto" or a fitted ``SequenceLayer``.
 
     Attributes
     ----------
@@ -127,6 +133,7 @@ class SequenceELMClassifier(_SequenceELM, OneSolveClassifier):
         self,
         n_hidden: int = 10_000,
         *,
+        init: Any = "auto",
         fit_intercept: bool = True,
         solver: str = "auto",
         alpha: str | float = "auto",
@@ -165,6 +172,7 @@ class SequenceELMRegressor(_SequenceELM, OneSolveRegressor):
         self,
         n_hidden: int = 10_000,
         *,
+        init: Any = "auto",
         fit_intercept: bool = True,
         loss: str = "squared_error",
         quantile: Any = 0.5,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import TransformerMixin, is_regressor
+from sklearn.frozen import FrozenEstimator
 
 from gpuelm._checks import check_choice
 from gpuelm._version import VERSION
@@ -19,9 +20,26 @@ from gpuelm.prediction.state import Fitted, FittedLayer, Grown
 from gpuelm.training.models.streams.stream import Stream
 
 _GROWING = ("GrowingELMRegressor", "GrowingELMClassifier")
+_LAYERS = ("HiddenLayer", "SequenceLayer")
 _COMMON = "estimator written_by parameters fitted_on inputs layer"
 _OPTIONAL = "transform_output targets solution uncertainty importances background stream growth"
 _SOLVERS = ("direct", "svd", "lanczos", "sketch")
+
+
+def _write_parameter(value: Any, name: str) -> Any:
+    """A fitted layer is stored as a document of its own."""
+    value = value.estimator if isinstance(value, FrozenEstimator) else value
+    if name == "init" and isinstance(getattr(value, "_state", None), FittedLayer):
+        return {"layer": write_estimator(value, training_state=False)}
+    return write_value(value, name)
+
+
+def _read_parameter(parameters: Record, name: str, classes: Sequence[Any], device: str) -> Any:
+    stored = parameters[name]
+    if name == "init" and isinstance(stored, dict) and stored.keys() == {"layer"}:
+        layers = [cls for cls in classes if cls.__name__ in _LAYERS]
+        return read_estimator(stored["layer"], layers, device)
+    return read_value(stored, parameters.path(name))
 
 
 def write_estimator(estimator: Any, training_state: bool) -> network.Document:
@@ -37,7 +55,7 @@ def write_estimator(estimator: Any, training_state: bool) -> network.Document:
     document = dict.fromkeys(f"{_COMMON} {_OPTIONAL}".split()) | {
         "estimator": name,
         "written_by": f"gpuelm {VERSION}",
-        "parameters": {key: write_value(value, key) for key, value in parameters.items()},
+        "parameters": {key: _write_parameter(value, key) for key, value in parameters.items()},
         "inputs": network.write_inputs(state.schema),
         "fitted_on": state.model.device,
         "layer": network.write_layer(state.model.layer),
@@ -66,7 +84,7 @@ def read_estimator(document: Any, classes: Sequence[Any], device: str) -> Any:
         root.absent("targets", "uncertainty", "importances", "background", "stream", "growth")
         schema = network.read_schema(root, NO_TARGETS)
         layer = network.read_layer(root, schema)
-        if root["estimator"] in ("HiddenLayer", "SequenceLayer"):
+        if root["estimator"] in _LAYERS:
             root.absent("solution")
             estimator._state = FittedLayer(schema, layer, network.read_device(root))
         else:
@@ -108,7 +126,9 @@ def _construct(root: Record, classes: dict[str, Any], device: str) -> Any:
     known = set(cls._get_param_names()) - {"device"}
     names = known.intersection(stored) if isinstance(stored, dict) else known
     parameters = root.child("parameters", " ".join(names))
-    values = {name: read_value(parameters[name], parameters.path(name)) for name in names}
+    values = {
+        name: _read_parameter(parameters, name, [*classes.values()], device) for name in names
+    }
     estimator = cls(**values, device=device)
     try:
         estimator._resources()  # prediction uses these; the next fit checks the others

@@ -72,6 +72,10 @@ def _from_format_2(document: Any) -> None:
     _add(document, "inputs", n_channels=None)
     _add(document, "solution", levels=None)
     _add(document, "stream", level_rows=None)
+    _add(document, "stream.checkpoint", n_since=0)
+    for path in "stream", "stream.checkpoint", "stream.checkpoint.past":
+        _add(document, f"{path}.settings", balances=False)
+        _add(document, f"{path}.statistics", n_forgotten=0, is_estimated=False)
     if "knots" in _part(document, "uncertainty"):
         _add(document, "uncertainty", own=[])
     else:

@@ -25,6 +25,7 @@ from gpuelm.prediction.state import Model
 
 Document = dict[str, Any]
 
+_INITS = "normal", "uniform", "pairs", "adaptive", "given", "rows", "fixed"
 _ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu", "sine", "laplacian", "cauchy")
 
 
@@ -158,10 +159,10 @@ def read_layer(root: Record, schema: Schema) -> Layer:
         groups=tuple(_read_nodes(group, n_features) for group in groups),
         direct_links=layer.choice("direct_links", (False, True)),
         dtype=layer.choice("dtype", ("float32", "float64")),
-        init=layer.choice("init", ("normal", "uniform", "pairs", "adaptive", "given", "rows")),
+        init=layer.choice("init", _INITS),
         gain=layer.number("gain", positive=True),
         taper=_read_taper(layer, "taper", n_features),
-        extrapolates=beyond is not None,
+        extrapolates=beyond is not None and layer["init"] != "fixed",
         beyond=beyond,
         effects=_read_effects(layer, stages[0]),
     )

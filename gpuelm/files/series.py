@@ -27,6 +27,7 @@ def write_series_layer(layer: Layer) -> dict[str, Any]:
         "n_lags": summary.n_lags,
         "summary_weight": summary.weight,
         "dtype": layer.dtype,
+        "init": layer.init,
     }
 
 
@@ -61,7 +62,7 @@ def _read_filters(record: Record, n_channels: int) -> Filters:
 
 
 def read_series_layer(root: Record, n_channels: int) -> Layer:
-    fields = "center scale filters length is_fixed_length n_lags summary_weight dtype"
+    fields = "center scale filters length is_fixed_length n_lags summary_weight dtype init"
     layer = root.child("layer", fields)
     center, scale = layer.array("center", n_channels), layer.array("scale", n_channels, above=0)
     length, n_lags = layer.integer("length", 1), layer.integer("n_lags", 1)
@@ -71,4 +72,5 @@ def read_series_layer(root: Record, n_channels: int) -> Layer:
     nodes = FilterNodes(filters, length, layer.choice("is_fixed_length", (False, True)))
     summary = Summary(n_channels, n_lags, layer.number("summary_weight", positive=True))
     dtype = layer.choice("dtype", ("float32", "float64"))
-    return series_layer(ChannelScaler("robust", center, scale), nodes, summary, dtype)
+    whole = series_layer(ChannelScaler("robust", center, scale), nodes, summary, dtype)
+    return whole.fixed() if layer.choice("init", ("rows", "fixed")) == "fixed" else whole

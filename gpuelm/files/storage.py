@@ -22,7 +22,8 @@ def save(estimator: Any, path: str | os.PathLike[str], training_state: bool) -> 
     try:
         document = write_estimator(estimator, training_state)
         # Read it back first: a model that would not load must not replace the old file.
-        read_estimator(document, [type(estimator)], "auto")
+        init = getattr(estimator, "init", None)
+        read_estimator(document, [type(estimator), type(getattr(init, "estimator", init))], "auto")
         buffers = pack(document)
     except ModelFileError as error:
         raise ModelFileError(f"Cannot save this model: {error}.") from None

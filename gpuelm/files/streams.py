@@ -4,6 +4,7 @@ A stream computes its nodes and alpha lazily. They are computed before saving, s
 another machine's rounding nor another release's nodes change what it has already answered.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpuelm.files.record import Record
 from gpuelm.files.values import read_value, write_value
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes
+from gpuelm.hidden.spec import LayerSpec
 from gpuelm.planner.shape import Outputs
 from gpuelm.prediction.state import Fitted
 from gpuelm.training.inputs.targets import TargetScaler
@@ -55,6 +57,7 @@ def write_stream(stream: Stream) -> Document:
             "statistics": _write_statistics(checkpoint.totals),
             "selection": selection,
             "past": checkpoint.past and _write_past(checkpoint.past),
+            "n_since": int(checkpoint.n_since),
         },
         "statistics": newer,
         "pending": [_write_batch(chunk) for chunk in stream.pending],
@@ -89,11 +92,12 @@ def read_stream(root: Record, fitted: Fitted, estimator: Any) -> Stream:
 def _read_checkpoint(
     stream: Record, fitted: Fitted, centering: Centering, estimator: Any
 ) -> Checkpoint:
-    checkpoint = stream.child("checkpoint", "settings rows statistics selection past")
+    checkpoint = stream.child("checkpoint", "settings rows statistics selection past n_since")
     settings = _read_settings(checkpoint, fitted, centering, estimator)
     layer = fitted.model.layer.as_solved()
     totals = _read_statistics(checkpoint, fitted.schema, layer, centering)
     known: dict[Any, Any] = {}
+    n_since = checkpoint.integer("n_since")
     if checkpoint.has("selection"):
         selection = checkpoint.child("selection", "alpha curve")
         ridges = selection.array("alpha", None, at_least=0)
@@ -102,12 +106,14 @@ def _read_checkpoint(
         known["selection"] = Readout(ridges, read_curve(selection))
     if not checkpoint.has("rows"):
         checkpoint.absent("past")
-        return Checkpoint(fitted.schema, settings, totals, None, Memo(known))
+        return Checkpoint(fitted.schema, settings, totals, None, Memo(known), n_since)
     rows = _read_batch(checkpoint.child("rows", _BATCH_FIELDS), fitted.schema)
     past = _read_past(checkpoint, fitted.schema) if checkpoint.has("past") else None
-    if (n_rows := rows.n_rows + (past.n_rows if past else 0)) != totals.n_rows:
-        checkpoint.refuse("rows", f"has {n_rows} rows, but the statistics {totals.n_rows}")
-    return Checkpoint(fitted.schema, settings, rows, past, Memo(known | {"totals": totals}))
+    if (n_rows := rows.n_rows + (past.n_kept if past else 0)) != totals.n_kept:
+        checkpoint.refuse("rows", f"has {n_rows} rows, but the statistics {totals.n_kept}")
+    return Checkpoint(
+        fitted.schema, settings, rows, past, Memo(known | {"totals": totals}), n_since
+    )
 
 
 def _write_past(past: Totals) -> Document:
@@ -141,6 +147,7 @@ def _write_settings(settings: Settings) -> Document:
         "dtype": settings.dtype,
         "memory_limit": settings.resources.memory_limit or "auto",
         "seed": settings.options.seed,
+        "balances": settings.balances,
     }
     return {name: write_value(value, name) for name, value in parameters.items()}
 
@@ -148,7 +155,7 @@ def _write_settings(settings: Settings) -> Document:
 def _read_settings(
     parent: Record, fitted: Fitted, centering: Centering, estimator: Any
 ) -> Settings:
-    stored = parent.child("settings", f"{_PARAMETERS} seed")
+    stored = parent.child("settings", f"{_PARAMETERS} seed balances")
     parameters = {name: read_value(stored[name], stored.path(name)) for name in _PARAMETERS.split()}
     known = {
         name: parameters[name] for name in estimator.get_params(deep=False).keys() & parameters
@@ -159,7 +166,12 @@ def _read_settings(
     except (ValueError, TypeError, ArithmeticError) as error:
         parent.refuse("settings", f"is not valid ({error!s:.200})")
     spec, layer = settings.layer, fitted.model.layer
-    if (
+    settings = replace(settings, balances=stored.choice("balances", (False, True)))
+    if settings.balances and fitted.schema.coding.kind != "classes":
+        stored.refuse("balances", "needs classes")
+    if layer.init == "fixed":
+        settings = replace(settings, layer=LayerSpec.of_layer(layer))
+    elif (
         spec.n_hidden != (layer.groups[0].size if layer.n_channels else layer.n_nodes)
         or spec.scaling not in ("auto", layer.scaler.kind)
         or (isinstance(spec.init, Nodes) and spec.init.depth != layer.n_inputs)
@@ -205,6 +217,8 @@ def _write_statistics(totals: Totals) -> Document:
     columns, gram = totals.survey.columns, totals.gram
     return {
         "n_rows": int(columns.count),
+        "n_forgotten": int(totals.n_forgotten),
+        "is_estimated": totals.is_estimated,
         "gram": np.concatenate([row[: i + 1] for i, row in enumerate(gram)]),
         **{name: getattr(columns, name) for name in _COLUMNS},
         "missing": columns.missing,
@@ -216,7 +230,7 @@ def _write_statistics(totals: Totals) -> Document:
 
 def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Centering) -> Totals:
     fields = f"n_rows gram {' '.join(_COLUMNS)} missing largest_target sample coverage"
-    statistics = parent.child("statistics", fields)
+    statistics = parent.child("statistics", f"{fields} n_forgotten is_estimated")
     width = layer.n_columns + 1 + schema.coding.n_outputs
     triangle = statistics.array("gram", width * (width + 1) // 2)
     gram = np.zeros((width, width))
@@ -230,10 +244,13 @@ def _read_statistics(parent: Record, schema: Schema, layer: Layer, centering: Ce
     missing = np.zeros(n_columns, np.int64)
     if statistics.has("missing"):
         missing = statistics.array("missing", n_columns, kinds="i", at_least=0)
-    n_rows = statistics.integer("n_rows", max(sample.n_rows, missing.max()))
+    n_forgotten = statistics.integer("n_forgotten")
+    n_rows = statistics.integer("n_rows", max(n_forgotten + sample.n_rows, missing.max()))
     columns = Columns(n_rows, **arrays, missing=missing)
     survey = Survey(columns, statistics.number("largest_target"), sample)
-    return Totals(layer, centering, gram, survey, _read_coverage(statistics, layer, survey))
+    coverage = _read_coverage(statistics, layer, survey)
+    is_estimated = statistics.choice("is_estimated", (False, True))
+    return Totals(layer, centering, gram, survey, coverage, n_forgotten, is_estimated)
 
 
 def _read_coverage(statistics: Record, layer: Layer, survey: Survey) -> Coverage:

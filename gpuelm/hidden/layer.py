@@ -58,8 +58,9 @@ class Layer:
     If a stage holds the inputs within their range, the last columns are what it took off the first
     few of them, through the taper `beyond`. They are 0 on every training row.
 
-    `init` records how the nodes were drawn: it is "given" for the user's own, and "rows" for a
-    kernel's. `gain` records their steepness, which for a kernel is its gamma.
+    `init` records how the nodes were drawn: it is "given" for the user's own, "rows" for a
+    kernel's, and "fixed" if the whole layer was given. `gain` records their steepness, which for a
+    kernel is its gamma.
     """
 
     stages: tuple[Stage, ...]
@@ -101,7 +102,7 @@ class Layer:
     @property
     def may_be_redrawn(self) -> bool:
         """Whether a stream draws new nodes once its rows have left these."""
-        return self.init != "given" and not self.n_channels
+        return self.init not in ("given", "fixed") and not self.n_channels
 
     @cached_property
     def depth(self) -> int:
@@ -146,16 +147,21 @@ class Layer:
         """A survey without the far values that this layer flags."""
         return self.coder.far.removed_from(survey) if self.coder else survey
 
-    def as_solved(self) -> "Layer":
-        """The layer that a solver saw."""
-        if not (self.beyond or self.effects):
-            return self
+    def fixed(self) -> "Layer":
+        """The layer as another model's, which adds nothing to it."""
+        return replace(self, init="fixed", extrapolates=False)
+
+    def _unheld(self) -> "Layer":
         stages = tuple(stage for stage in self.stages if not isinstance(stage, Hold))
         return replace(self, stages=stages, beyond=None, effects=())
 
+    def as_solved(self) -> "Layer":
+        """The layer that a solver saw."""
+        return self._unheld() if (self.beyond or self.effects) and self.init != "fixed" else self
+
     def nodes_alone(self) -> "Layer":
         """The layer without any further columns, and with no hold on its inputs."""
-        return replace(self.as_solved(), direct_links=False, taper=None, extrapolates=False)
+        return replace(self._unheld(), direct_links=False, taper=None, extrapolates=False)
 
     def on(self, backend: Backend) -> "FeatureMap":
         return self.cache.get(backend, lambda: FeatureMap(self, backend))

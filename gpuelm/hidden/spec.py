@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend import to_numpy
+from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.nodes import Nodes, RadialNodes, kind_of, make_nodes
 from gpuelm.linalg.matrices import real_array
 
@@ -20,6 +21,12 @@ class LayerSpec:
     gain: float | None
     scaling: str | None
     direct_links: bool | None
+    #: A whole layer that is used as it is. `n_hidden` then counts all its columns.
+    fixed: Layer | None = None
+
+    @classmethod
+    def of_layer(cls, layer: Layer) -> "LayerSpec":
+        return cls(layer.n_columns, ("sigmoid",), "auto", 1.0, "auto", False, layer)
 
     @property
     def has_centers_on_rows(self) -> bool:

@@ -33,6 +33,8 @@ class Settings:
     #: Whether the model is a stream, which keeps its Gram matrix.
     resumable: bool = False
     forgetting: float = 1.0
+    #: Whether a stream weighs its classes equally when it solves. Its sums stay unweighted.
+    balances: bool = False
     tensor_cores: bool | str = False
     #: None is squared error.
     loss: Loss | None = None

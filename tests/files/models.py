@@ -200,6 +200,15 @@ def series_layer():
     return gpuelm.SequenceLayer(100, random_state=0).fit(data()[0])
 
 
+def merged_stream():
+    """It has a given layer and balanced classes, and has forgotten some rows."""
+    (X, _, labels), layer = data(), HiddenLayer(**SMALL).fit(data()[0])
+    sites = (
+        feed(ELMClassifier(init=layer, class_weight="balanced"), [60], seed) for seed in (0, 5)
+    )
+    return gpuelm.merge(sites).forget(X[:4], labels[:4])
+
+
 MODELS = {
     build.__name__: build
     for build in (
@@ -225,6 +234,7 @@ MODELS = {
         series_classifier,
         series_stream,
         series_layer,
+        merged_stream,
     )
 }
 

@@ -72,8 +72,12 @@ def back_to_format_2(document):
     assert not document["solution"] or document["solution"].pop("levels") is None
     for column in document["inputs"]["types"] or ():
         assert [column.pop(name) for name in ("order", "zone", "is_format_2")] == [None, None, True]
-    if document["stream"]:
-        assert document["stream"].pop("level_rows") is None
+    if stream := document["stream"]:
+        assert [stream.pop("level_rows"), stream["checkpoint"].pop("n_since")] == [None, 0]
+        for part in filter(None, (stream, stream["checkpoint"], past)):
+            assert "settings" not in part or part["settings"].pop("balances") is False
+            if statistics := part["statistics"]:
+                assert not any([statistics.pop("n_forgotten"), statistics.pop("is_estimated")])
     if "knots" in (document["uncertainty"] or {}):
         assert document["uncertainty"].pop("own") == []
     elif document["uncertainty"]:

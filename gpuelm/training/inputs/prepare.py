@@ -71,8 +71,10 @@ def survey_rows(job: Job, size: int | None = None) -> Survey:
 
 def prepare_inputs(job: Job, survey: Survey, least_scale: np.ndarray | None = None) -> Inputs:
     """`least_scale` bounds each column's robust scale from below."""
+    targets = fit_target_scaler(survey, job.settings.loss)
+    if layer := job.settings.layer.fixed:
+        return Inputs(survey, survey, None, [layer.scaler], targets)
     if job.schema.n_channels:
-        targets = fit_target_scaler(survey, job.settings.loss)
         return Inputs(survey, survey, None, [fit_channel_scaler(survey)], targets)
     spec, types = job.settings.layer, job.schema.types or {}
     is_numeric = ~np.isin(np.arange(job.schema.n_features), list(types))
@@ -93,7 +95,7 @@ def prepare_inputs(job: Job, survey: Survey, least_scale: np.ndarray | None = No
         scalers = [coder.scaler(scaler, coded.columns) for scaler in scalers]
     if spec.has_centers_on_rows:
         scalers = [ignoring_constants(scaler, coded) for scaler in scalers]
-    return Inputs(survey, coded, coder, scalers, fit_target_scaler(survey, job.settings.loss))
+    return Inputs(survey, coded, coder, scalers, targets)
 
 
 def targets_of(inputs: Inputs, sample: Sample, seed: int) -> tuple[Any, np.ndarray]:

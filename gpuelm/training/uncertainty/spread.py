@@ -33,7 +33,7 @@ _SHARES = 0.25 ** np.arange(9)
 _MOST_DEVIATIONS = 3.0
 # An input one scale beyond its range adds this share of them, times the root of its importance.
 _BEYOND = 0.5
-_FEWEST_FOR_NOISE = 50
+_FEWEST_FOR_NOISE, _SHUFFLED_ROWS = 50, 64
 # For a likelihood, an error counts as at most this many times the median one.
 _LARGEST_SIZE = 30.0
 
@@ -90,7 +90,8 @@ def _fit_leverage(tested: _Tested, model: Model, size: int) -> tuple[Network, np
     if not layer.n_channels:
         # A node that was placed on a row makes that row look stranger than a new one would. Rows
         # of shuffled columns are at least as strange as new ones, so they set a bound.
-        X = dense(tested.X[: gradient_rows(layer.n_inputs, layer.n_nodes, tested.job.budget)], CPU)
+        n_rows = min(_SHUFFLED_ROWS, gradient_rows(layer.n_inputs, 0, tested.job.budget))
+        X = dense(tested.X[:n_rows], CPU)
         shuffled = np.random.default_rng(0).permuted(X, axis=0)
         leverage *= min(1.0, np.median(leverages(shuffled)) / (np.median(leverage) or 1))
     sizes, leverage = _moderated(tested.errors), leverage[:, None]

@@ -50,6 +50,7 @@ def redraw(job: Job, past: Totals | None, sources: Sequence[Source]) -> Totals:
         kept = add_rows(job, past.with_survey(whole), sources)
         fresh = _on_new_nodes(job, old, new, whole, old_share)
         fresh = add_rows(job, replace(fresh, gram=_carry(job, past, alpha, fresh)), sources)
+        fresh = replace(fresh, n_forgotten=past.n_forgotten, is_estimated=True)
         samples = [(1 - old_share, new.sample)]
         if old_share > 1e-3:
             samples.append((old_share, old.sample))

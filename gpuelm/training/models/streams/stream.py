@@ -15,10 +15,12 @@ import numpy as np
 from gpuelm._cache import Cache, Memo
 from gpuelm.backend import CPU, Backend, choose_backend
 from gpuelm.data import Schema, Source
+from gpuelm.hidden.layer import Layer
 from gpuelm.prediction.state import Background, Model, Uncertainty
 from gpuelm.training.job import Job, Settings
 from gpuelm.training.models.extrapolation import with_extrapolation
 from gpuelm.training.models.finish import calibrate
+from gpuelm.training.models.streams.balance import balanced
 from gpuelm.training.models.streams.buffer import Chunk, join
 from gpuelm.training.models.streams.levels import LevelRows
 from gpuelm.training.models.streams.redraw import redraw
@@ -47,7 +49,7 @@ def stream_backend(
     return choose_backend(settings.resources.device, home, flops, n_bytes, warn=warn)
 
 
-def _silent_job(state: "Stream | Checkpoint", source: Source, n_new: int = 0) -> Job:
+def silent_job(state: "Stream | Checkpoint", source: Source, n_new: int = 0) -> Job:
     """For work that a stream put off until it was read."""
     settings = replace(state.settings, verbose=False)
     return Job.of(source, state.schema, settings, stream_backend(settings, n_new))
@@ -63,6 +65,12 @@ class Checkpoint:
     #: The totals on earlier nodes, which the rows have left.
     past: Totals | None = None
     memo: Memo = field(default_factory=Memo, repr=False)
+    #: The rows that came or went since alpha was chosen, if ``forget`` has renewed `content`.
+    n_since: int = 0
+
+    @property
+    def n_kept(self) -> int:
+        return self.content.n_kept if isinstance(self.content, Totals) else self.content.n_rows
 
     @property
     def n_past(self) -> int:
@@ -73,13 +81,14 @@ class Checkpoint:
         if isinstance(self.content, Totals):
             return self.content
         rows = self.content.after(self.n_past)
-        return redraw(_silent_job(self, rows, rows.n_rows), self.past, [rows])
+        return redraw(silent_job(self, rows, rows.n_rows), self.past, [rows])
 
     @_memoized
     def selection(self) -> Readout:
         totals = self.totals
-        job = _silent_job(self, totals.survey.sample.rows)
+        job = silent_job(self, totals.survey.sample.rows)
         with job.running():
+            totals = balanced(job, totals)
             validation = choose_validation(job, totals.survey)
             settings = job.settings.with_options(alpha=None)
             chosen = select_by_class(totals.design(job), validation, settings)
@@ -122,12 +131,22 @@ class Stream:
             codes.append(totals.layer.levels_of(j))
         return np.concatenate(codes)
 
-    def _all_rows(self) -> tuple[Job, Totals]:
+    @property
+    def layer(self) -> Layer:
+        """The model's, with no solve if it was given."""
+        return self.settings.layer.fixed or self.model.layer
+
+    def to_solve(self) -> tuple[Job, Totals]:
+        job, totals = self.all_rows()
+        with job.running():
+            return job, self.cache.get("balanced", lambda: balanced(job, totals))
+
+    def all_rows(self) -> tuple[Job, Totals]:
         """The totals with the pending rows added, and a job to work on them."""
 
         def add_pending() -> tuple[Job, Totals]:
             totals = self.held if isinstance(self.held, Totals) else self.checkpoint.totals
-            job = _silent_job(self, totals.survey.sample.rows)
+            job = silent_job(self, totals.survey.sample.rows)
             if self.pending:
                 totals = absorb(job, totals, [join(*self.pending).after(totals.n_rows)])
             return job, totals
@@ -152,14 +171,14 @@ class Stream:
             return model, fit_effects(job, rows, model, totals.survey)
 
         chosen = self._selection()
-        job, totals = self._all_rows()
+        job, totals = self.to_solve()
         with job.running():
             return self.cache.get("solved", solve)
 
     @_memoized
     def model(self) -> Model:
         model, effects = self._solved()
-        job, totals = self._all_rows()
+        job, totals = self.to_solve()
         with job.running():
             model = effects.model() if effects else model
             return with_extrapolation(model, totals.survey, job.budget)
@@ -169,7 +188,7 @@ class Stream:
         chosen, (_, effects) = self._selection(), self._solved()
         model, is_regressor = self.model, self.schema.coding.kind == "regression"
         importances = self.importances if is_regressor else None
-        job, totals = self._all_rows()
+        job, totals = self.to_solve()
         with job.running():
             design, settings = totals.design(job), replace(job.settings, solver="direct")
             validation = choose_validation(job, totals.survey)
@@ -184,13 +203,13 @@ class Stream:
     @_memoized
     def importances(self) -> np.ndarray | None:
         model = self.model
-        job, totals = self._all_rows()
+        job, totals = self.to_solve()
         with job.running():
             return find_importances(model, totals.survey, totals.centering.targets, job.budget)
 
     @_memoized
     def background(self) -> Background | None:
         model = self.model
-        job, totals = self._all_rows()
+        job, totals = self.to_solve()
         with job.running():
             return find_background(model.layer, totals.survey.sample, job.budget)

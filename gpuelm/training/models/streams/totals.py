@@ -42,10 +42,23 @@ class Totals:
     gram: np.ndarray
     survey: Survey
     coverage: Coverage
+    n_forgotten: int = 0
+    #: Whether the sums over earlier rows were carried to new nodes, from their sample.
+    is_estimated: bool = False
 
     @property
     def n_rows(self) -> int:
+        """All that were ever added, from which new rows are numbered."""
         return self.survey.columns.count
+
+    @property
+    def n_kept(self) -> int:
+        return self.n_rows - self.n_forgotten
+
+    def class_sums(self) -> np.ndarray:
+        """Each class's weighted sum of the rows ``[H | 1 | Y]``: (n_classes, width)."""
+        n, coding = self.layer.n_columns, self.survey.sample.coding
+        return coding.indicators().T @ np.c_[self.gram[n:, :n], CPU.symmetric(self.gram[n:, n:])]
 
     @property
     def sizes(self) -> np.ndarray:
@@ -59,7 +72,7 @@ class Totals:
         return replace(self, layer=layer, survey=survey)
 
     def recoded(self, coding: Coding) -> "Totals":
-        """The same rows as targets among more classes, of which they are negative examples."""
+        """The same rows among other classes. Of a new class they are negative examples."""
         n, sample, old = self.layer.n_columns, self.survey.sample, self.survey.sample.coding
         if coding.kind != "classes" or len(coding.labels) == len(old.labels):
             return self
@@ -84,9 +97,9 @@ class Totals:
         """
         sample = self.survey.sample
         design = self.design_of(job, sample.rows)
-        if sample.n_rows == self.n_rows and 2 * self.n_rows < self.layer.n_columns:
+        if sample.n_rows == self.n_kept and 2 * self.n_kept < self.layer.n_columns:
             return design.on_rows(replace(sample, numbers=np.arange(sample.n_rows)))
-        return replace(design, known_gram=self.gram, n_summed=self.n_rows)
+        return replace(design, known_gram=self.gram, n_summed=self.n_kept)
 
     def solve(self, job: Job, alphas: np.ndarray) -> np.ndarray:
         """The solver's weights, (K, n_unknowns), at the user's `alphas`, (K,) or (1,) for all."""

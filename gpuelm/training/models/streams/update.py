@@ -16,11 +16,12 @@ from gpuelm.data import Schema, Source
 from gpuelm.planner.memory import beside_layer, gram_solver_bytes, stream_bytes
 from gpuelm.planner.rows import buffered_rows
 from gpuelm.training.job import Job, Settings
+from gpuelm.training.models.streams.balance import balanced
 from gpuelm.training.models.streams.buffer import Chunk, appended, join
 from gpuelm.training.models.streams.levels import LevelRows
 from gpuelm.training.models.streams.redraw import redraw
 from gpuelm.training.models.streams.stream import Checkpoint, Stream
-from gpuelm.training.models.streams.totals import Totals, extend, has_narrowed
+from gpuelm.training.models.streams.totals import Totals, add_rows, extend, has_narrowed
 
 # The layer is fixed after this many rows if they look steady, or else once the buffer is full.
 _ENOUGH_ROWS = 5000
@@ -83,10 +84,11 @@ def require_stream_memory(job: Job) -> None:
     budget.require(size, purpose, "Lower n_hidden")
 
 
-def fit_stream(job: Job) -> Stream:
+def fit_stream(job: Job, balanced_rows: Source | None = None) -> Stream:
     """A whole fit, solved at once, that can go on.
 
     A few rows leave the layer open, unless they come with groups, which only a sample keeps.
+    `balanced_rows` are the job's with their classes' weights, for the first answer to be exact.
     """
     require_stream_memory(job)
     source, level_rows = job.source, LevelRows().after(job.source, job.schema, job.settings)
@@ -94,6 +96,10 @@ def fit_stream(job: Job) -> Stream:
     is_open = source.n_rows < min(_ENOUGH_ROWS, update.room) and not source.has_groups
     stream = update.at_checkpoint(update.chunk() if is_open else redraw(job, None, [source]))
     with job.running():
+        if balanced_rows:
+            totals = balanced(job, stream.all_rows()[1])
+            exact = add_rows(job, replace(totals, gram=np.zeros(())), [balanced_rows])
+            stream.cache.get("balanced", lambda: exact)
         job.progress.stage("Solving")
         memo = Memo({"model": stream.model, "uncertainty": stream.uncertainty})
     return replace(stream, memo=memo)
@@ -136,8 +142,9 @@ def add_batch(stream: Stream, update: Update) -> Stream:
 
 def _checkpoint_of_rows(update: Update, past: Totals | None, rows: Chunk) -> Stream:
     """Take a checkpoint of the buffered rows, and fix the layer if they are representative."""
+    is_given = update.settings.layer.fixed is not None
     is_forgotten = past is not None and rows.decay < _FORGOTTEN
-    if rows.n_rows >= _ENOUGH_ROWS and (is_forgotten or rows.is_steady()):
+    if rows.n_rows >= _ENOUGH_ROWS and (is_given or is_forgotten or rows.is_steady()):
         return update.at_checkpoint(redraw(update.job(), past, update.as_sources(past, (rows,))))
     return update.at_checkpoint(rows, past and past.recoded(update.schema.coding))
 
@@ -149,7 +156,10 @@ def _is_due(stream: Stream, update: Update, chunk: Chunk | None = None) -> bool:
         return True
     if update.schema.kinds != last.schema.kinds:
         return True
-    if settings.options.outputs != last.settings.options.outputs:
+    if (settings.options.outputs, settings.balances) != (
+        last.settings.options.outputs,
+        last.settings.balances,
+    ):
         return True
     # Rows that may overflow float32 must fail now, while they can still be refused.
     if chunk and settings.dtype == "float32" and any(chunk.sizes > 1e6 * last.content.sizes):
@@ -158,8 +168,9 @@ def _is_due(stream: Stream, update: Update, chunk: Chunk | None = None) -> bool:
     if settings.forgetting < 1:
         remembered = max(1 / (1 - settings.forgetting), 2 * _ROWS_PER_UPDATE)
     n_new = stream.n_rows + update.source.n_rows - last.n_past - last.content.n_rows
+    n_new += last.n_since
     n_steps, n_steps_before = (
-        _STEPS * count // min(last.content.n_rows, remembered)
+        _STEPS * count // min(last.n_kept, remembered)
         for count in (n_new, n_new - update.source.n_rows)
     )
     if n_steps >= _STEPS / 2:
