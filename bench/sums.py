@@ -14,7 +14,7 @@ from gpuelm import ELMClassifier, ELMRegressor, HiddenLayer
 
 
 def forgetting():
-    """100 of 1,000,000 rows, and then a prediction. The refit is the quickest kind, with no sums."""
+    """100 of 1,000,000 rows, and then a prediction. The refit keeps no sums."""
     X, y = friedman_rows(1_000_000)
     layer = HiddenLayer(random_state=0).fit(X[:5000], y[:5000])
     model = ELMRegressor(init=layer, resumable=True).fit(X, y)

@@ -167,7 +167,7 @@ def test_partial_fit_is_unavailable_where_data_would_be_lost():
     with pytest.raises(ValueError, match="solver='direct'"):
         ELMRegressor(solver="lanczos").partial_fit(*curved(30))
     with pytest.raises(ValueError, match="balanced"):
-        ELMClassifier(class_weight="balanced").partial_fit([[0], [1]], [0, 1])
+        ELMClassifier(class_weight="balanced").partial_fit([[0], [1]], np.eye(2))
 
 
 @pytest.mark.parametrize("n_seen", [50, 6000])
