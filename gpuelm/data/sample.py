@@ -107,6 +107,11 @@ class Sample:
         return np.maximum(self.weight, self.threshold / (1 if self.boost is None else self.boost))
 
     @property
+    def relative_weight(self) -> np.ndarray:
+        """The represented weights for a small fit: at most 1, and none so small that it is lost."""
+        return np.maximum(self.represented_weight / self.represented_weight.max(), 1e-12)
+
+    @property
     def rows(self) -> Rows:
         return Rows(self.X, self.y, self.weight if self.is_weighted else None, self.coding)
 

@@ -2,16 +2,17 @@
 
 from typing import Any, Self
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from gpuelm._checks import check_choice, draw_seed
 from gpuelm.backend import CPU
 from gpuelm.backend.errors import memory_advice
 from gpuelm.data import check_finite, check_table, is_dask, read_dataset
 from gpuelm.data.inputs import as_array, dense_array
-from gpuelm.estimators.base import LayerEstimator, fitted
+from gpuelm.estimators.base import LayerEstimator, Transformer, fitted
 from gpuelm.estimators.parameters import read_count, read_scaling, read_settings
 from gpuelm.hidden.activations import ACTIVATIONS, ADDITIVE
+from gpuelm.hidden.decoding import decode_columns
 from gpuelm.hidden.spec import LayerSpec
 from gpuelm.prediction import answers
 from gpuelm.training.job import Job
@@ -25,7 +26,7 @@ _USUAL_RIDGE = 0.01
 _MANY_COMPONENTS = 100_000
 
 
-class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
+class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, Transformer, LayerEstimator):
     """Kasun's ELM autoencoder. Several in a ``Pipeline`` make a multilayer ELM.
 
     Random orthogonal nodes are fitted to reconstruct the scaled inputs, and their output weights
@@ -80,11 +81,6 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEst
         random_state: Any = None,
     ) -> None:
         self._store_parameters(locals())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the encoder and the decoder, on what ``ELMRegressor.fit`` takes. y is ignored."""
@@ -143,7 +139,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEst
             rows += home.upload(model.intercept * scaler.scale + scaler.center)
             if layer.coder is None:
                 return table.home.deliver(home.cast(rows, table.output_dtype), home)
-            decoded = answers.decode_columns(home.to_host(rows), layer.coder, state.schema)
+            decoded = decode_columns(home.to_host(rows), layer.coder, state.schema)
         if decoded.dtype == object:
             return decoded
         return table.home.deliver(decoded.astype(table.output_dtype))

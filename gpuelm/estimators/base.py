@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import validate_data
@@ -47,6 +47,17 @@ def read_only(value: Any) -> Any:
 def fitted(path: str) -> Any:
     """A read-only attribute that lies at this dotted path of the fitted state."""
     return property(lambda self: read_only(attrgetter(path)(self._fitted())))
+
+
+class UnavailableError(AttributeError, ValueError):
+    """``hasattr`` sees a missing method, and a caller sees why."""
+
+
+class Transformer(TransformerMixin):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
 class LayerEstimator(BaseEstimator):

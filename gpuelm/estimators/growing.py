@@ -95,7 +95,7 @@ class _GrowingELM(RandomPredictor):
         classify = isinstance(self, Classifier)
         growth = _read_growth(self, classify)
         settings = read_settings(self, read_layer(self, _PLANNED_NODES))
-        settings = replace(settings, dtype=settings.dtype.replace("auto", "float64"))
+        settings = replace(settings, dtype=settings.precise_dtype)
         X = as_array(X)
         if is_dask(X):
             raise ValueError(

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in
 
 from gpuelm._checks import check_number, draw_seed
@@ -12,7 +11,7 @@ from gpuelm.backend import choose_backend, to_numpy
 from gpuelm.data import NO_TARGETS, Rows, Schema, Source, read_dataset
 from gpuelm.data.column_types import NUMBER
 from gpuelm.data.inputs import check_table, feature_names, is_dask
-from gpuelm.estimators.base import RandomNodes, read_only
+from gpuelm.estimators.base import RandomNodes, Transformer, read_only
 from gpuelm.estimators.parameters import read_settings
 from gpuelm.planner.shape import Outputs
 from gpuelm.prediction.answers import derivatives, features
@@ -80,7 +79,7 @@ def fitted_layer(estimator: Any, X: Any, y: Any) -> FittedLayer:
     return fit_layer(Job.of(source, schema.under(columns), settings, backend), dtype)
 
 
-class HiddenLayer(TransformerMixin, RandomNodes):
+class HiddenLayer(Transformer, RandomNodes):
     """An ELM's input scaling and random hidden nodes, without the output weights.
 
     The parameters are those of ``ELMRegressor``. With ``dtype="auto"`` it computes in float32 if
@@ -117,11 +116,6 @@ class HiddenLayer(TransformerMixin, RandomNodes):
         random_state: Any = None,
     ) -> None:
         self._store_parameters(locals())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the scaling and draw the nodes."""

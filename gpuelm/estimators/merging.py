@@ -55,6 +55,8 @@ def merge(models: Iterable[Any]) -> Any:
                 "merge takes resumable models of one class, such as ELMClassifier, but model "
                 f"{number} is of the class {type(model).__name__}."
             )
+        if getattr(model, "class_weight", None) != getattr(models[0], "class_weight", None):
+            raise ValueError(f"Model {number} has another class_weight than model 0. Use one.")
     streams = [exact_stream(model, "merge") for model in models]
     for number, stream in enumerate(streams):
         _check_agreement(streams[0], stream, number)

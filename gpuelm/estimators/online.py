@@ -13,6 +13,7 @@ from gpuelm._checks import draw_seed
 from gpuelm.backend import to_numpy
 from gpuelm.data import Coding, Schema, Types, distinct_labels, read_dataset, union
 from gpuelm.data.settling import later_types
+from gpuelm.estimators.base import UnavailableError
 from gpuelm.estimators.parameters import LOSSES
 from gpuelm.hidden.comparison import are_one_map
 from gpuelm.hidden.nodes import Nodes
@@ -36,10 +37,6 @@ _LOCKS: WeakKeyDictionary[Any, ProcessLock] = WeakKeyDictionary()
 def turn_of(estimator: Any) -> AbstractContextManager[Any]:
     """This estimator's lock, so that threads add their batches one after another."""
     return _LOCKS.setdefault(estimator, ProcessLock())()
-
-
-class UnavailableError(AttributeError, ValueError):
-    """``hasattr`` sees a missing method, and a caller sees why."""
 
 
 class when_resumable:
@@ -86,7 +83,7 @@ def _structure(settings: Settings) -> dict[str, Any]:
         "scaling": spec.scaling,
         "direct_links": spec.direct_links,
         "fit_intercept": settings.intercept,
-        "dtype": "float64" if settings.dtype == "auto" else settings.dtype,
+        "dtype": settings.precise_dtype,
     }
 
 

@@ -23,9 +23,8 @@ from gpuelm.data import (
 )
 from gpuelm.data.inputs import are_columns_of_a_table, as_array, as_numbers
 from gpuelm.data.settling import with_later_levels
-from gpuelm.estimators.base import LayerEstimator, RandomNodes, fitted, read_only
+from gpuelm.estimators.base import LayerEstimator, RandomNodes, UnavailableError, fitted, read_only
 from gpuelm.estimators.hidden_layer import HiddenLayer
-from gpuelm.estimators.online import UnavailableError
 from gpuelm.prediction import answers
 from gpuelm.prediction.contributions import baseline
 from gpuelm.prediction.state import Fitted, FittedLayer

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
 
 from gpuelm._checks import check_choice
 from gpuelm.data import Schema
 from gpuelm.data.series import read_series
-from gpuelm.estimators.base import LayerEstimator, fitted
+from gpuelm.estimators.base import LayerEstimator, Transformer, fitted
 from gpuelm.estimators.elm import OneSolve, OneSolveClassifier, OneSolveRegressor
 from gpuelm.estimators.hidden_layer import fitted_layer
 from gpuelm.estimators.parameters import read_count
@@ -42,7 +41,7 @@ class _OnSeries(LayerEstimator):
         """Series may have any length."""
 
 
-class SequenceLayer(TransformerMixin, _OnSeries):
+class SequenceLayer(Transformer, _OnSeries):
     """The hidden layer of ``SequenceELMClassifier``, without the output weights.
 
     With ``dtype="auto"`` H is float32 if the series at ``fit`` are, and otherwise float64. Targets,
@@ -70,11 +69,6 @@ class SequenceLayer(TransformerMixin, _OnSeries):
         random_state: Any = None,
     ) -> None:
         self._store_parameters(locals())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Scale the channels and draw the nodes."""

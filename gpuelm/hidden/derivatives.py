@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpuelm.backend import Array, Backend
 from gpuelm.hidden.coder import Coder
 from gpuelm.hidden.layer import Layer
@@ -46,7 +44,7 @@ class Derivatives:
         self._taper = layer.taper and layer.taper.to(backend.upload)
         self._beyond = layer.beyond and layer.beyond.to(backend.upload)
         self._n_held, self._n_effects = layer.n_held, layer.n_effects
-        self._sources = layer.coder.sources if layer.coder else np.arange(layer.n_inputs)
+        self._sources = layer.sources
         self._groups = [
             (
                 group.map(partial(backend.upload, dtype=dtype)),

@@ -58,9 +58,9 @@ class Layer:
     If a stage holds the inputs within their range, the last columns are what it took off the first
     few of them, through the taper `beyond`. They are 0 on every training row.
 
-    `init` records how the nodes were drawn: it is "given" for the user's own, "rows" for a
-    kernel's, and "fixed" if the whole layer was given. `gain` records their steepness, which for a
-    kernel is its gamma.
+    `init` records how the nodes were drawn: it is "given" for the user's own, "fixed" if the whole
+    layer was given, and "rows" for kernels, AutoELM's members and series. `gain` records their
+    steepness, which for a kernel is its gamma.
     """
 
     stages: tuple[Stage, ...]
@@ -116,6 +116,19 @@ class Layer:
             return self
         stages = Coder.filling(self.scaler.center), *self.stages
         return self.cache.get("filling", lambda: replace(self, stages=stages))
+
+    def for_gaps_in(self, survey: Survey) -> "Layer":
+        return self.filling() if survey.columns.missing.any() else self
+
+    @property
+    def quantities(self) -> np.ndarray:
+        """The numeric columns, which become the first inputs."""
+        return self.coder.quantities if self.coder else np.arange(self.n_inputs)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """Each input's column."""
+        return self.coder.sources if self.coder else np.arange(self.n_inputs)
 
     @cached_property
     def n_nodes(self) -> int:
@@ -179,10 +192,11 @@ class OutputWeights:
 
     groups: list[Array]
     unit: float
-    links: Array
+    #: Of the columns after the nodes'.
+    further: Array
     intercept: Array
-    #: The links' weights on the host, for sparse rows.
-    host_links: np.ndarray
+    #: The same on the host, for sparse rows.
+    host_further: np.ndarray
 
 
 class FeatureMap:
@@ -225,6 +239,12 @@ class FeatureMap:
     def _stays_sparse(self, X: Any) -> bool:
         is_wide = scipy.sparse.issparse(X) and X.shape[1] > _WIDE
         return self._takes_sparse and is_wide and is_mostly_zero(X)
+
+    def filled(self, X: Any) -> Array:
+        """Dense rows, without any gaps that the layer does not take."""
+        if self._layer.coder:
+            return dense(X, self.backend)
+        return Chain(self._layer.filling().stages[:1], self.backend)(X)
 
     def _coded(self, X: Any) -> Array:
         return self._coding(X) if self._coding else dense(X, self.backend)
@@ -343,8 +363,8 @@ class FeatureMap:
         upload, on_nodes = self.backend.upload, coef[:, : self._layer.n_nodes]
         unit = safe_unit(np.abs(on_nodes).max(initial=0))
         groups = [upload(on_nodes[:, columns] / unit, self.dtype) for columns in self._columns]
-        on_links = np.ascontiguousarray(coef[:, self._layer.n_nodes :].T)
-        return OutputWeights(groups, unit, upload(on_links), upload(intercept), on_links)
+        further = np.ascontiguousarray(coef[:, self._layer.n_nodes :].T)
+        return OutputWeights(groups, unit, upload(further), upload(intercept), further)
 
     def predict(self, X: Any, weights: OutputWeights) -> Array:
         """``H @ coef.T + intercept`` in float64, without forming H from dense inputs."""
@@ -352,11 +372,11 @@ class FeatureMap:
         if self._stays_sparse(X):
             parts = [H @ w.T for H, w in zip(self._sparse_outputs(X), weights.groups, strict=True)]
             if self._layer.direct_links:
-                linking, coef = self._sparse_linking, weights.host_links
+                linking, coef = self._sparse_linking, weights.host_further
                 total = total + backend.upload(linking.change(X) @ coef + linking.zero @ coef)
         else:
             Z, links = self.inputs(X)
             parts = [g.predict(Z, w) for g, w in zip(self._groups, weights.groups, strict=True)]
         for part in parts:
             total = total + backend.cast(part, "float64") * weights.unit
-        return total if links is None else total + links @ weights.links
+        return total if links is None else total + links @ weights.further

@@ -10,7 +10,6 @@ from gpuelm.backend import CPU, Array, Backend, move
 from gpuelm.data import Rows, check_finite, is_on_disk
 from gpuelm.data.survey import measure_series
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.stages import Chain
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import prediction_rows
@@ -46,7 +45,7 @@ def map_rows(
         X = bring(X, rows.home, backend)
         if with_gaps and gaps is not None:
             gaps.update(with_gaps)
-            X = X if layer.coder else Chain(layer.filling().stages[:1], backend)(X)
+            X = X if layer.coder else layer.on(backend).filled(X)
         return X
 
     n_rows, row_bytes = rows.n_rows, layer.on(backend).row_bytes(rows.X) + output_bytes(n_outputs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuelm._cache import cached_property
 from gpuelm.hidden.scaling import Scaler
+from gpuelm.linalg.rounding import nonzero_or_one
 
 INITS = ("normal", "uniform", "pairs", "adaptive")
 
@@ -15,11 +16,6 @@ _PARTNERS = 8
 # The share of adaptive nodes that look at one or two inputs, and how much steeper they are.
 _NARROW_SHARE, _NARROW_GAIN = 0.2, 3.0
 _SPREAD_ROWS = 256
-
-
-def nonzero_or_one(values: Any) -> np.ndarray:
-    """A divisor: 1 for each entry that is not above 0."""
-    return np.where(values > 0, values, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +38,11 @@ class Examples:
     @property
     def half(self) -> int:
         return self.splits[0] if self.splits else len(self) // 2
+
+    @property
+    def first_tested(self) -> int:
+        """With groups a pilot is tested on the second half, and otherwise on every row."""
+        return self.half if self.splits else 0
 
     def head(self, n_rows: int) -> "Examples":
         if n_rows >= len(self):

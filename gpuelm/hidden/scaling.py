@@ -129,7 +129,7 @@ class Taper(Stage):
 
 
 def unscaled(center: np.ndarray, spread: float) -> Scaler:
-    """The scaler that changes nothing, for inputs about `center` with this spread."""
+    """For ``scaling=None``: it centres, and divides by a power of two. The nodes undo both."""
     return Scaler(None, center, np.full(len(center), power_of_two(spread)))
 
 

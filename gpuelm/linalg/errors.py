@@ -114,6 +114,6 @@ def _shared_model(curve: np.ndarray) -> np.ndarray:
     return np.asarray(usual if worst[usual] <= _TOLERATED_REGRET else worst.argmin())
 
 
-def pooled(values: np.ndarray, outputs: Outputs, axis: int = 0) -> np.ndarray:
-    """The outputs' values, or if they are pooled their mean, along an axis that is kept."""
-    return values.mean(axis=axis, keepdims=True) if outputs is Outputs.POOLED else values
+def pooled(values: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """The outputs' values, or if they are pooled their mean. The first axis is kept."""
+    return values.mean(axis=0, keepdims=True) if outputs is Outputs.POOLED else values

@@ -7,6 +7,8 @@ from gpuelm.planner.shape import Shape
 
 #: The share of the squared error that rounding may cost before an answer needs more precision.
 ROUNDING_SHARE = 0.01
+#: An eigenvalue or a ridge under this many times the rounding floor is lost in its noise.
+VISIBLE = 4
 
 
 class PrecisionError(OverflowError, ValueError):
@@ -20,6 +22,11 @@ def checked_squares(squares: np.ndarray) -> np.ndarray:
             "The squares of the matrix's entries overflow. Scale the data, or compute in float64."
         )
     return squares.astype(np.float64)
+
+
+def nonzero_or_one(values: Array) -> np.ndarray:
+    """A divisor on the host: 1 for each entry that is not above 0."""
+    return np.where(values > 0, values, 1.0)
 
 
 def power_of_two(size: float) -> float:

@@ -92,7 +92,7 @@ class Walk:
             ahead = max(best + length * stride, self._low)
             old, new = self._errors(curve, best, ahead)
             explained = abs(self._curves()[curve, 0] - old)
-            if new < old - _LEAST_GAIN * min(old, 10 * explained):
+            if ahead != best and new < old - _LEAST_GAIN * min(old, 10 * explained):
                 best = ahead
                 length = 2 if new < STEEP * old else 1
             elif length == 2:

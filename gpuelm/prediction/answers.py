@@ -5,33 +5,23 @@ from typing import Any
 import numpy as np
 
 from gpuelm.backend import Array, Backend
-from gpuelm.data import Coding, Schema
-from gpuelm.hidden.coder import GAP, Coder
+from gpuelm.data import Coding
 from gpuelm.hidden.derivatives import derivatives_of
 from gpuelm.hidden.scaling import HARD_LIMIT
-from gpuelm.hidden.stages import Chain
+from gpuelm.hidden.stages import dense
 from gpuelm.prediction.contributions import explain
-from gpuelm.prediction.state import Fitted, FittedLayer, Model
+from gpuelm.prediction.state import Fitted, FittedLayer
 
 
 def features(state: Fitted | FittedLayer, backend: Backend, dtype: str, X: Any) -> Array:
     return backend.cast(state.model.layer.on(backend).transform(X), dtype)
 
 
-def _dense(backend: Backend, X: Any) -> Array:
-    return Chain((), backend)(X)
-
-
-def _filled(model: Model, backend: Backend, X: Any) -> Array:
-    """Dense rows, without the gaps that the layer does not take."""
-    return Chain(() if model.layer.coder else model.layer.filling().stages[:1], backend)(X)
-
-
 def derivatives(
     state: FittedLayer, backend: Backend, dtype: str, X: Any, *, columns: tuple[int, ...]
 ) -> Array:
     """The derivatives of H, with NaN for a row that has a gap in one of the columns."""
-    xp, X = backend.xp, _dense(backend, X)
+    xp, X = backend.xp, dense(X, backend)
     has_gap = xp.isnan(X[:, columns[0]]) | xp.isnan(X[:, columns[-1]])
     values = derivatives_of(state.layer, backend).of_features(X, columns)
     return backend.cast(xp.where(has_gap[:, None], np.nan, values), dtype)
@@ -39,14 +29,16 @@ def derivatives(
 
 def gradients(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
     """The input gradients of a regressor's predictions, or of a classifier's logits."""
-    xp, X, model, coding = backend.xp, _dense(backend, X), state.model, state.schema.coding
+    xp, X, model, coding = backend.xp, dense(X, backend), state.model, state.schema.coding
     weights = (row[None, :] for row in xp.unstack(backend.upload(model.coef)))
     G = xp.stack([*derivatives_of(model.layer, backend).gradients(X, weights)], axis=1)
     if model.levels:
-        order = model.uncrossing(backend, model.readouts(backend, _filled(model, backend, X)))
+        order = model.uncrossing(
+            backend, model.readouts(backend, model.layer.on(backend).filled(X))
+        )
         G = xp.take_along_axis(G, order[..., None], axis=1)
     elif coding.kind != "regression" or model.link == "log":
-        outputs = model.outputs(backend, _filled(model, backend, X))
+        outputs = model.outputs(backend, model.layer.on(backend).filled(X))
         is_log = model.link == "log"
         G = G * outputs[..., None] if is_log else state.uncertainty.gradients(outputs, G, backend)
     is_category = np.zeros(X.shape[1], bool)
@@ -101,7 +93,7 @@ def is_vector(coding: Coding) -> bool:
 
 
 def contributions(state: Any, backend: Backend, dtype: str, X: Any) -> Array:
-    model, X = state.model, _filled(state.model, backend, X)
+    model, X = state.model, state.model.layer.on(backend).filled(X)
     calibration = None if state.schema.coding.kind == "regression" else state.uncertainty
     parts = explain(model, state.background, calibration, backend, X)
     return backend.cast(parts[:, 0, :] if is_vector(state.schema.coding) else parts, dtype)
@@ -141,26 +133,3 @@ def scores(state: Any, backend: Backend, dtype: str, X: Any, *, form: str) -> Ar
     wins = backend.arange(0, values.shape[1]) == xp.where(first == chosen, -1, chosen)
     next_up = xp.nextafter(top, xp.full_like(top, np.inf))  # from 0 a subnormal, which GPUs flush
     return xp.where(wins, xp.maximum(next_up, top + float(np.finfo(dtype).tiny)), values)
-
-
-def decode_columns(inputs: np.ndarray, coder: Coder, schema: Schema) -> np.ndarray:
-    """A table from its coded inputs, with each category's likeliest common level."""
-    types, n = schema.types or {}, len(coder.quantities)
-    table = np.full((len(inputs), schema.n_features), np.nan)
-    table[:, coder.quantities] = inputs[:, :n]
-    first = n + len(coder.flags) + len(coder.waves)
-    for j in np.unique(coder.indicators):
-        (inputs_of_j,) = np.nonzero(coder.indicators == j)
-        levels = coder.levels[inputs_of_j][inputs[:, first + inputs_of_j].argmax(axis=1)]
-        table[:, j] = np.where(levels == GAP, np.nan, levels)
-    if all(column.kind in ("category", "empty") for column in types.values()):
-        return table
-    decoded = table.astype(object)
-    for j, column in types.items():
-        if column.kind == "text":
-            texts = {code: text for text, code in column.levels.items()}
-            decoded[:, j] = [texts.get(code) for code in table[:, j].tolist()]
-        elif column.kind in ("time", "zoned", "duration"):
-            unit = "m8[us]" if column.kind == "duration" else "M8[us]"
-            decoded[:, j] = (1e6 * table[:, j]).astype(np.int64).astype(unit).tolist()
-    return decoded

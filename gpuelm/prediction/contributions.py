@@ -142,7 +142,7 @@ def _secants(calibration: Calibration, backend: Backend, readouts: Array, points
     """The mean slope of the map to logits between each point and each row: (B, n, K)."""
     rise = calibration.logits(readouts, backend) - calibration.logits(points, backend)[:, None, :]
     slopes = np.concatenate([each.slopes for each in (calibration, *calibration.own.values())])
-    secants = rise / backend.nonzero_or_one(readouts - points[:, None, :])
+    secants = abs(rise) / backend.nonzero_or_one(abs(readouts - points[:, None, :]))
     return backend.xp.clip(secants, float(slopes.min()), float(slopes.max()))
 
 

@@ -49,6 +49,11 @@ class Settings:
     #: Whether a fit to the sample alone chooses alpha, unless the signal is weak.
     chooses_on_sample: bool = False
 
+    @property
+    def precise_dtype(self) -> str:
+        """For work that does not climb the precision ladder."""
+        return "float64" if self.dtype == "auto" else self.dtype
+
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=replace(self.options, **changes))
 

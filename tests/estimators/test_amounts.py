@@ -88,6 +88,14 @@ def test_at_a_given_ridge_each_level_reaches_its_own_minimum():
         assert ours < 1.002 * least
 
 
+@pytest.mark.parametrize("loss", ["gamma", "tweedie", "poisson", "huber", "quantile"])
+@pytest.mark.parametrize("value", [3.0, 0.7, 1e5])
+def test_a_constant_target(loss, value):
+    X = claims(99)[0]
+    model = ELMRegressor(30, loss=loss, random_state=0).fit(X, np.full(99, value))
+    assert_allclose(model.predict(X), value, rtol=1e-4)
+
+
 def test_autoelm_with_hubers_loss_ignores_outliers():
     (X, y, _), (X_new, _, truth) = fanning(), fanning(seed=1)
     y[::20] += 300

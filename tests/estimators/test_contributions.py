@@ -64,6 +64,14 @@ def test_an_additive_function_is_taken_apart(kind, monkeypatch):
     assert_allclose(model.contributions(far).sum(1) + model.baseline_, model.predict(far), atol=0.1)
 
 
+def test_a_classifiers_parts_add_up_by_themselves(monkeypatch):
+    X, parts = additive(600)
+    model = ELMClassifier(100, random_state=0).fit(X, parts.argmax(axis=1))
+    monkeypatch.setattr("gpuelm.prediction.contributions._adding_up", lambda parts, *_: parts)
+    totals = model.contributions(X).sum(axis=2) + model.baseline_
+    assert_allclose(totals, model.decision_function(X), atol=1e-6)
+
+
 def test_they_are_the_integrated_gradients():
     X, parts = additive(300)
     model = ELMRegressor(40, scaling="standard", direct_links=False, alpha=0.1, random_state=0)

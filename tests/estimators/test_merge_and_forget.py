@@ -178,13 +178,26 @@ def test_a_class_leaves_with_its_last_row(n_rows, reloaded):
         assert_allclose(model.predict_proba(X[:9]).sum(axis=1), 1)
 
 
-def test_a_forgotten_customers_name_leaves_the_file(tmp_path):
+@pytest.mark.parametrize("size", [1e4, 1e12])
+@pytest.mark.parametrize("n_rows", [300, 8000])
+def test_forgetting_an_outlier_mends_the_model(n_rows, size):
+    wrong = np.r_[size, y[1:]]
+    model = streamed(slice(n_rows), wrong, alpha="auto").forget(X[:1], wrong[:1])
+    fresh = streamed(slice(1, n_rows), alpha="auto")
+    assert model.forget(X[1:2], y[1:2]).score(X, y) > fresh.score(X, y) - 0.02
+
+
+@pytest.mark.parametrize("name_length", [2, 9])  # few levels, which all get an input, or many
+def test_a_forgotten_customers_name_leaves_the_file(name_length, tmp_path):
     frame, target = table()
+    frame["shop"], target[5] = frame["shop"].str[:name_length], 55.654321
     frame.loc[5, "shop"] = "Zoë Quist"
     model = ELMRegressor(20, resumable=True, random_state=0).fit(frame, target)
     model.forget(frame[5:6], target[5:6]).save(tmp_path / "model.elm")
-    assert b"Quist" not in (tmp_path / "model.elm").read_bytes()
-    assert model.partial_fit(*table(seed=1)).score(*table(seed=2)) > 0.8
+    contents = (tmp_path / "model.elm").read_bytes()
+    assert b"Quist" not in contents and b"55.654321" not in contents
+    model = gpuelm.load(tmp_path / "model.elm").partial_fit(*table(2000, seed=1))
+    assert model.score(*table(seed=2)) > 0.5
 
 
 @pytest.mark.parametrize("form", ["sparse", "dask", "list", "cupy"])
@@ -254,6 +267,8 @@ def test_what_cannot_merge():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             merge([model, other])
+    with pytest.raises(ValueError, match="class_weight"):
+        merge([streamed(slice(99), LABELS, class_weight=w) for w in (None, {"a": 5})])
     with pytest.raises(ValueError, match="list of fitted models"):
         merge(model)
 
@@ -269,7 +284,8 @@ def test_what_cannot_merge():
         (lambda: streamed(slice(6000)), (X[:500] + 9, y[:500]), "would be negative"),
         (lambda: streamed(slice(6000)), (X[:9] * np.inf, y[:9]), "infinity"),
         (lambda: streamed(slice(6000), LABELS), (X[:9], ["e"] * 9), r"labels \['e'\]"),
-        (lambda: streamed(slice(6000), LABELS), (X[:4000], ["a"] * 4000), "'a' had fewer"),
+        (lambda: streamed(slice(6000), LABELS), (X[:4000], ["a"] * 4000), "negative"),
+        (lambda: streamed(slice(6000)), (X[:1], [1e6]), "negative"),
         (lambda: streamed(slice(99), resumable=False), (X[:9], y[:9]), "resumable=True"),
         (lambda: streamed(slice(99), forgetting=0.99), (X[:9], y[:9]), "forgetting below 1"),
         (

@@ -73,7 +73,7 @@ def _outputs(graph: Graph, model: Model) -> str:
         part = graph.cast(graph("Gemm", H, coef, transB=1), model.layer.dtype, "float64")
         total = graph("Sum", part if readout.unit == 1 else graph("Mul", part, readout.unit), total)
     if links is not None:
-        total = graph("Add", total, graph("Gemm", links, readout.links))
+        total = graph("Add", total, graph("Gemm", links, readout.further))
     if model.link == "log":
         total = graph("Exp", graph("Min", total, LARGEST_EXPONENT))
     if model.levels:

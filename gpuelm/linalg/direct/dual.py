@@ -19,6 +19,7 @@ from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.problem import Problem, Solution, ValidationRows, mean_square
 from gpuelm.linalg.rounding import (
     ROUNDING_SHARE,
+    VISIBLE,
     checked_squares,
     rounding_floor,
     shrinkage,
@@ -143,14 +144,14 @@ def solve_dual(problem: Problem, options: Options) -> Solution:
     problem.progress.stage("Solving")
     if alpha is None and prefers_factors(shape, problem.backend, options.outputs):
         return _choose_by_factors(kernel, rows, options)
-    if alpha is None or (shape.dtype == "float64" and alpha <= 4 * np.median(kernel.floor)):
+    if alpha is None or (shape.dtype == "float64" and alpha <= VISIBLE * np.median(kernel.floor)):
         return _by_eigenvectors(kernel, options, rows)
     return _by_cholesky(kernel, alpha, rows)
 
 
 def _by_cholesky(kernel: _Kernel, alpha: float, rows: ValidationRows) -> Solution:
     # With alpha near the rounding floor, the fit's errors would be as large as its residuals.
-    least = kernel.floor * np.where(alpha < 4 * kernel.floor, _SAFE_RIDGE, 1)
+    least = kernel.floor * np.where(alpha < VISIBLE * kernel.floor, _SAFE_RIDGE, 1)
     factor = kernel.factor(np.full(kernel.shape.n_rows, alpha), least)
     answer = kernel.solve(factor)
     residuals = rows.unweighted(answer.residuals)
@@ -216,8 +217,8 @@ def _by_eigenvectors(kernel: _Kernel, options: Options, rows: ValidationRows) ->
         return kernel.finish(solved.reshape(filtered.shape), diagonal)
 
     if alpha is not None:
-        answer = at(1 / np.where(values + alpha > 4 * floor, values + alpha, np.inf))
-        residuals = at(1 / (values + 4 * floor)).residuals
+        answer = at(1 / np.where(values + alpha > VISIBLE * floor, values + alpha, np.inf))
+        residuals = at(1 / (values + VISIBLE * floor)).residuals
         return Solution(kernel.coef(answer), rows.unweighted(residuals), np.array([alpha]))
 
     alphas = alpha_grid(10 * floor, values[-1])

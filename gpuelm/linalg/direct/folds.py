@@ -12,7 +12,7 @@ from gpuelm.linalg.direct.spectrum import Path, Spectrum
 from gpuelm.linalg.errors import Errors
 from gpuelm.linalg.gram import Factor, diagonal_of
 from gpuelm.linalg.problem import Solution, ValidationRows
-from gpuelm.linalg.rounding import rounding_floor
+from gpuelm.linalg.rounding import VISIBLE, rounding_floor
 from gpuelm.planner.rows import fold_workers
 from gpuelm.planner.shape import Options, Outputs
 
@@ -112,7 +112,7 @@ class Folds:
         is_kept = np.arange(n) >= n - ranks[:, None]
 
         def filters_of(spectrum: Spectrum) -> np.ndarray:
-            is_visible = is_kept & (spectrum.values > 4 * spectrum.floor)
+            is_visible = is_kept & (spectrum.values > VISIBLE * spectrum.floor)
             return 1 / np.where(is_visible, spectrum.values + alpha, np.inf)
 
         errors, best, residuals = self._choose(filters_of, options.outputs)

@@ -11,7 +11,7 @@ from gpuelm.linalg.direct.spectrum import Spectrum
 from gpuelm.linalg.gram import Factor, Rounding, diagonal_of
 from gpuelm.linalg.leverage import Measures, left_out, leverages_of, measure_rows
 from gpuelm.linalg.problem import Solution, ValidationRows, mean_square
-from gpuelm.linalg.rounding import ROUNDING_SHARE, rounding_floor
+from gpuelm.linalg.rounding import ROUNDING_SHARE, VISIBLE, rounding_floor
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import SAFE_IN_A_TRIAL, SAFE_IN_FLOAT32
 from gpuelm.planner.memory import square_bytes
@@ -47,10 +47,10 @@ class RidgeFit:
         typical_floor = np.median(floor[:n])
         self._floor = rounding.floor(floor)
         self.factor: Factor | None = None
-        if shape.dtype == "float64" and alpha <= 4 * typical_floor and not is_trial:
+        if shape.dtype == "float64" and alpha <= VISIBLE * typical_floor and not is_trial:
             self._spectrum = Spectrum.of(backend, gram, shape)
             values = self._spectrum.values + alpha
-            self._filters = 1 / np.where([values > 4 * self._spectrum.floor], values, np.inf)
+            self._filters = 1 / np.where([values > VISIBLE * self._spectrum.floor], values, np.inf)
             self.coef = self._spectrum.coef(self._filters)
             return
         penalty = np.where(np.arange(p) < n, alpha, 0.0)

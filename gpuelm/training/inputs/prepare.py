@@ -55,7 +55,7 @@ class Inputs:
     @classmethod
     def of_layer(cls, survey: Survey, layer: Layer) -> "Inputs":
         """New rows under a fitted layer's coding and scaling."""
-        coder = (layer.filling() if survey.columns.missing.any() else layer).coder
+        coder = layer.for_gaps_in(survey).coder
         coded = coder.survey(survey) if coder else survey
         return cls(survey, coded, coder, [layer.scaler], fit_target_scaler(survey))
 
@@ -106,7 +106,7 @@ def targets_of(inputs: Inputs, sample: Sample, seed: int) -> tuple[Any, np.ndarr
         Y /= np.abs(Y).max() or 1
         if Y.shape[1] > PILOT_TARGETS:  # a random projection keeps squared errors in proportion
             Y = Y @ np.random.default_rng([seed, 3]).standard_normal((Y.shape[1], PILOT_TARGETS))
-    return Y, np.maximum(sample.represented_weight / sample.represented_weight.max(), 1e-12)
+    return Y, sample.relative_weight
 
 
 def examples_of(

@@ -1,7 +1,8 @@
 """The fits of ``ELMRegressor``, ``ELMClassifier`` and ``HiddenLayer``, and of their kin on series.
 
 The device does the work that grows with the rows, or with the cube of the nodes. All else is done
-on the host, on a sample of at most 5,000 rows.
+on the host, on a sample of at most 5,000 rows. Only the levels' effects, and the links of wide
+sparse inputs, are fitted there to more.
 """
 
 from gpuelm.prediction.state import Fitted, FittedLayer

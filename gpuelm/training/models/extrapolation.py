@@ -10,9 +10,9 @@ import numpy as np
 
 from gpuelm.backend import CPU
 from gpuelm.data import Sample, Survey
-from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.scaling import HARD_LIMIT, Hold, Taper
 from gpuelm.linalg.convex.losses import inverse_log
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.rows import PILOT_NODES, line_rows
 from gpuelm.planner.shape import Outputs
@@ -36,7 +36,7 @@ def _closest_line(model: Model, sample: Sample) -> tuple[np.ndarray, np.ndarray]
     center = np.median(outputs, axis=0)
     unit = nonzero_or_one(np.abs(outputs - center).max(axis=0))
     Z = features.links(sample.X)[:, :PILOT_NODES] / taper.weight
-    weight = np.maximum(sample.represented_weight / sample.represented_weight.max(), 1e-12)
+    weight = sample.relative_weight
     scaled, ridges = (outputs - center) / unit, LINE_RIDGES * weight.sum()
     line = fit_pilot([Z], scaled, weight, outputs=Outputs.POOLED, alphas=ridges)
 
@@ -55,7 +55,7 @@ def _closest_line(model: Model, sample: Sample) -> tuple[np.ndarray, np.ndarray]
 def with_extrapolation(model: Model, survey: Survey, budget: Budget) -> Model:
     """The model with a ``Hold`` stage. Its outputs on the surveyed rows stay as they are."""
     layer, scaler = model.layer, model.layer.scaler
-    columns = layer.coder.quantities if layer.coder else np.arange(layer.n_inputs)
+    columns = layer.quantities
     n = len(columns)
     # Among very many inputs, one that leaves its range hardly moves a node.
     if not (layer.extrapolates and layer.taper) or not 0 < n <= PILOT_NODES:

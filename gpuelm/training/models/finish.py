@@ -48,7 +48,7 @@ def calibrate(
     if not len(known.weight):
         return fit_intervals(known, known.outputs)
     if validation.alike is not None:  # the errors in a group are much alike, so they count for less
-        groups = validation.alike[np.flatnonzero(np.isfinite(held_out.outputs).all(axis=1))]
+        groups = validation.alike[np.flatnonzero(held_out.is_known)]
         _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
         known = known._replace(weight=known.weight / np.sqrt(counts[inverse]))
     spread, factors = fit_spread(job, model, sample, validation, held_out, importances)

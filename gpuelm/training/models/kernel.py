@@ -32,7 +32,7 @@ def fit_kernel(job: Job, gamma: float | None, *, may_shrink: bool) -> Fitted:
     A `gamma` of None is chosen by pilots.
     """
     with job.running():
-        n_centers = min(job.settings.layer.n_hidden, job.source.n_rows)
+        n_centers = job.settings.layer.n_hidden
         n_centers = min(n_centers, affordable_centers(job.budget)) if may_shrink else n_centers
         job = reserve_memory(reserve_kernel(job, n_centers))
         survey = survey_rows(job, max(n_centers, sample_rows(job.source.row_bytes, job.budget)))
@@ -71,7 +71,7 @@ def _kernel_layer(
     if is_exact:
         assert isinstance(job.source, Rows)
         centers = Chain(stages)(job.source.X)
-        dtype = job.settings.dtype.replace("auto", "float64")
+        dtype = job.settings.precise_dtype
     else:
         Z, dtype = Chain(stages)(inputs.survey.sample.X), first_dtype(job)
         centers = Z[distinct_rows(Z)[: spec.n_hidden]]

@@ -3,7 +3,6 @@
 The first rung is a Gram matrix from float16 on tensor cores, or from 8-bit integers on a CPU. The
 others are float32 and float64. On the first two, the solver refines its answer by passes over the
 rows. Only if that is not enough does the fit move up.
-Nothing above this module knows which rung was used.
 """
 
 import math
@@ -119,12 +118,20 @@ def _solve_from_proposal(design: Design, settings: Settings) -> Readout | None:
     if not (gram_dtype and can_check and has_one_ridge):
         return None
     shape = replace(design.shape, dtype="float32")
-    entry = costs.mapping_flops(backend, design.layer.depth, 1)
+    entry = design.entry_flops
     if source.home is not backend:  # each pass sends the rows again
         entry += backend.rates.sent_byte * source.row_bytes / shape.width
     insists = gram_dtype == "float16" and settings.tensor_cores is True
-    job = shape, settings.options, backend, design.budget, entry
-    solver = costs.plan_proposal(gram_dtype, settings.solver, *job, insists=insists)
+    solver = costs.plan_proposal(
+        gram_dtype,
+        settings.solver,
+        shape,
+        settings.options,
+        backend,
+        design.budget,
+        entry,
+        insists=insists,
+    )
     if solver is None or (gram_dtype == "float16" and not backend.has_tensor_cores()):
         return None
     design = design.in_dtype("float32")

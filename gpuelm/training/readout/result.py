@@ -35,6 +35,10 @@ class HeldOut(NamedTuple):
         targets = np.broadcast_to(targets, outputs.shape)  # for each quantile
         return cls(targets, outputs, weight / design.centering.weight_unit)
 
+    @property
+    def is_known(self) -> np.ndarray:
+        return np.isfinite(self.outputs).all(axis=1)
+
     def at(self, rows: np.ndarray | slice) -> "HeldOut":
         return HeldOut(self.targets[rows], self.outputs[rows], self.weight[rows])
 
@@ -43,7 +47,7 @@ class HeldOut(NamedTuple):
 
         What suits the other classes, in a ridge or in a map to logits, drowns their signal.
         """
-        is_known = np.isfinite(self.outputs).all(axis=1)
+        is_known = self.is_known
         if not is_known.any():
             return np.zeros(0, np.int64)
         weight = is_known * self.weight / (is_known @ self.weight)
@@ -84,7 +88,7 @@ class HeldOut(NamedTuple):
         return float(error / (variance or 1))
 
     def known(self) -> "HeldOut":
-        return self.at(np.isfinite(self.outputs).all(axis=1))
+        return self.at(self.is_known)
 
 
 @dataclass(frozen=True, eq=False)

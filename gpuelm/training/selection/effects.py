@@ -21,9 +21,9 @@ from gpuelm.data.source import Batch
 from gpuelm.hidden.effects import LevelEffects, level_keys
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import bring
-from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.stages import dense
 from gpuelm.linalg.convex.losses import Loss, Pinball, Tweedie
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.costs import mapping_flops
 from gpuelm.planner.memory import output_bytes
 from gpuelm.planner.rows import prediction_rows, residual_rows

@@ -40,7 +40,7 @@ def fit_kernel_pilot(
     """A pilot under the kernel norm, and its H. Z, in float32, replaces the examples' own."""
     (H,) = node_outputs(job.backend, Z, [nodes])
     T = factor_of(CPU, nodes.kernel_matrix(CPU), "float32")
-    first_tested, outputs = examples.half if examples.splits else 0, job.settings.options.outputs
+    first_tested, outputs = examples.first_tested, job.settings.options.outputs
     whitened = CPU.solve_triangular(T, H)
     pilot = fit_pilot([whitened], examples.Y, examples.pilot_weight, first_tested, outputs)
     coef = CPU.solve_triangular(T, pilot.coef.astype(np.float32), transposed=True)

@@ -84,7 +84,7 @@ def _fit_line(links: np.ndarray, examples: Examples) -> Line:
         squares += (y[:, None] - basis @ (shrinkage * (y @ basis)[:, None])) ** 2
     leverages = basis**2 @ shrinkage
     squares *= left_out(1.0, leverages + share[:, None], "float64") ** 2
-    tested = slice(examples.half if examples.splits else 0, None)
+    tested = slice(examples.first_tested, None)
     errors = np.nan_to_num((examples.weight / weight)[tested] @ squares[tested], nan=np.inf)
     best = errors.argmin()
     ridge, error = float(ridges[best]), float(errors[best])

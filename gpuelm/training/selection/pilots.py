@@ -8,12 +8,13 @@ import numpy as np
 
 from gpuelm.backend import CPU, Backend
 from gpuelm.hidden.nodes import Nodes, draw_nodes
-from gpuelm.hidden.sampler import NodeSampler, Sensitivity, nonzero_or_one
+from gpuelm.hidden.sampler import NodeSampler, Sensitivity
 from gpuelm.linalg.direct.dual import solve_dual
 from gpuelm.linalg.direct.spectrum import Path, Spectrum
 from gpuelm.linalg.errors import Errors
 from gpuelm.linalg.leverage import left_out
 from gpuelm.linalg.problem import StoredProblem
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.costs import pilot_backend
 from gpuelm.planner.memory import square_bytes
@@ -163,7 +164,7 @@ def find_sensitivity(
     """
     examples = sampler.examples
     nodes, H = _sigmoid_nodes(backend, sampler, n_nodes, seed=[options.seed, 2])
-    first_tested = examples.half if examples.splits else 0
+    first_tested = examples.first_tested
     pilot = fit_pilot([H], examples.Y, examples.pilot_weight, first_tested, options.outputs)
     coef = pilot.coef / (np.abs(pilot.coef).max() or 1)
     slopes = 1 - H

@@ -258,8 +258,7 @@ def search_nodes(job: Job, inputs: Inputs, validation: Validation) -> Recipe:
 
 def draw_layer(job: Job, inputs: Inputs, validation: Validation, dtype: str) -> Layer:
     if layer := job.settings.layer.fixed:
-        layer = replace(layer.fixed(), dtype=dtype)
-        return layer.filling() if inputs.survey.columns.missing.any() else layer
+        return replace(layer.fixed(), dtype=dtype).for_gaps_in(inputs.survey)
     if job.schema.n_channels:
         return draw_series_layer(job, inputs, validation, dtype)
     return search_nodes(job, inputs, validation).draw_layer(job.settings.layer, job.seed, dtype)

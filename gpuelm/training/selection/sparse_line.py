@@ -13,9 +13,9 @@ import scipy.sparse
 from gpuelm.backend import CPU
 from gpuelm.data import Rows, Sample, is_on_disk
 from gpuelm.hidden.layer import SparseChain
-from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.scaling import Taper
 from gpuelm.linalg.krylov.sparse import cgls
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.lanczos import FOLDS
 from gpuelm.planner.memory import sparse_line_bytes
 from gpuelm.planner.rows import calibration_rows
@@ -73,7 +73,7 @@ def with_sparse_line(
     is_open = job.settings.layer.direct_links is None and layer.init != "given"
     if not (is_open and layer.scaler.kind and takes_sparse_line(job, inputs)) or layer.direct_links:
         return model, held_out
-    is_known = np.isfinite(held_out.outputs).all(axis=1)
+    is_known = held_out.is_known
     fold = validation.folds(len(is_known), FOLDS)
     n_folds = math.ceil(FOLDS * calibration_rows(0) / max(1, is_known.sum()))
     members = [np.flatnonzero(is_known & (fold == f)) for f in np.unique(fold[is_known])[:n_folds]]

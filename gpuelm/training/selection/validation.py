@@ -12,9 +12,9 @@ from gpuelm._checks import warn_caller
 from gpuelm.backend import CPU
 from gpuelm.data import Sample, Survey, Types
 from gpuelm.hidden.far import find_far_values
-from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.stages import dense
 from gpuelm.linalg.choices import split_folds
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.lanczos import FOLDS
 from gpuelm.planner.rows import twin_rows
 from gpuelm.training.job import Job
@@ -32,10 +32,10 @@ class Validation:
     groups: np.ndarray | None = None
     #: Whether the groups are the user's, so that the rows outside the sample have them too.
     are_given: bool = False
-    #: If the groups are a guess: which rows are in whole groups, and not left out singly.
+    #: In a hedge, where the groups are a guess: which rows are left out with their group.
     is_whole: np.ndarray | None = None
-    #: The given groups, or the position of each row's first twin. Unlike `groups`, none has fallen
-    #: apart. It is None for blocks of time, whose rows each bring their own information.
+    #: The given groups, or the position of each row's first twin. Unlike `groups`, none has been
+    #: split. It is None for blocks of time, whose rows each bring their own information.
     alike: np.ndarray | None = None
     #: How many of the folds are tested, if that is not left to the size of the sample.
     most_tested: int | None = None
@@ -80,7 +80,7 @@ class Validation:
 
 
 def _hedged(numbers: np.ndarray, every: int, alike: np.ndarray | None) -> Validation:
-    """One in `every` of the numbered groups falls apart into single rows, and the rest stay whole.
+    """One in `every` of the numbered groups is split into single rows, and the rest stay whole.
 
     So the mean error adds up that on new groups and that on new rows of known groups.
     """
@@ -125,7 +125,7 @@ def choose_validation(job: Job, survey: Survey) -> Validation:
     n_screened = twin_rows(job.settings.layer.n_hidden, job.settings.options.chooses)
     twins = find_twins(survey, job.schema.types or {}, n_screened)
     if twins is not None:
-        # A copy that is left out alone has been seen, so fewer groups of copies fall apart.
+        # A copy that is left out alone has been seen, so fewer groups of copies are split.
         every = 3 if are_copies(twins, sample.y) else 2
         numbers = np.unique(twins, return_inverse=True)[1]
         return _hedged(numbers, every, alike=twins)

@@ -5,8 +5,8 @@ import numpy as np
 from gpuelm.backend import CPU
 from gpuelm.data import Sample
 from gpuelm.hidden.layer import Layer
-from gpuelm.hidden.sampler import nonzero_or_one
-from gpuelm.hidden.stages import Chain, dense
+from gpuelm.hidden.stages import dense
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.budget import Budget
 from gpuelm.planner.rows import gradient_rows
 from gpuelm.prediction.state import Background
@@ -33,8 +33,8 @@ def find_background(layer: Layer, sample: Sample, budget: Budget) -> Background 
     if layer.n_channels:
         return None
     sample = sample.head(gradient_rows(layer.n_inputs, 0, budget))
-    X, weight = dense(sample.X, CPU), sample.represented_weight / sample.represented_weight.max()
-    Z, further = layer.on(CPU).inputs(X if layer.coder else Chain(layer.filling().stages[:1])(X))
+    X, weight = dense(sample.X, CPU), sample.relative_weight
+    Z, further = layer.on(CPU).inputs(layer.on(CPU).filled(X))
 
     def mean(values: np.ndarray) -> np.ndarray:
         return weight @ values / weight.sum()

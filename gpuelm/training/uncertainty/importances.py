@@ -49,7 +49,7 @@ def find_importances(
         n = len(known)
         spreads[:n] = np.maximum(spreads[:n], np.minimum(known / scale[:n], 1.0))
         effects = np.nan_to_num(slopes * scale * spreads, posinf=0)
-    sources = [coder.sources if coder else np.arange(len(effects))]
+    sources = [layer.sources]
     for table in layer.effects:
         by_row = table.apply(dense(sample.X, CPU), np) / targets.unit
         effects = np.append(effects, np.linalg.norm(by_row.std(axis=0)) / size)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuelm.backend import CPU
-from gpuelm.hidden.sampler import nonzero_or_one
+from gpuelm.linalg.rounding import nonzero_or_one
 
 _DRAWS = 32
 # As shares of the largest eigenvalue. Rounding allows no less.

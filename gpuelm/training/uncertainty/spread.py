@@ -11,8 +11,8 @@ from gpuelm.backend import CPU
 from gpuelm.data import Rows, Sample
 from gpuelm.hidden.layer import Layer
 from gpuelm.hidden.mapping import map_rows
-from gpuelm.hidden.sampler import nonzero_or_one
 from gpuelm.hidden.stages import dense
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.planner.rows import gradient_rows, posterior_rows
 from gpuelm.prediction.network import Network
 from gpuelm.prediction.spread import Spread, capped
@@ -24,10 +24,10 @@ from gpuelm.training.selection.validation import Validation
 from gpuelm.training.uncertainty.leverage import posterior_draws
 from gpuelm.training.uncertainty.noise import EVIDENCE, deviance, fit_noise, noise_layer
 
-# Leverages come from the first number of rows, or from the second if they outweigh the noise.
+# Leverages are estimated from 128 rows, and again from 640 if their median is at least 1.
 _POSTERIOR_ROWS = 128, 640
-# Few rows overstate the leverage among many. The largest of these shares is taken that the errors
-# do not speak against.
+# So few rows overstate them. They are multiplied by the largest of these factors whose deviance is
+# within ``EVIDENCE`` of the least.
 _SHARES = 0.25 ** np.arange(9)
 # The model's own uncertainty levels off at so many standard deviations of the targets.
 _MOST_DEVIATIONS = 3.0
@@ -60,7 +60,7 @@ def _tested(
     job: Job, sample: Sample, validation: Validation, held_out: HeldOut
 ) -> tuple[_Tested, np.ndarray]:
     """Also returns, for each row with a known error, which of them stands for it."""
-    (known,) = np.nonzero(np.isfinite(held_out.outputs).all(axis=1))
+    (known,) = np.nonzero(held_out.is_known)
     groups = known if validation.alike is None else validation.alike[known]
     _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     order = np.argsort(first)
@@ -126,8 +126,7 @@ def fit_spread(
     signal = np.maximum(np.std(Y / unit, axis=0) / np.maximum(noise_size, 1e-30), 1.0)
     caps, rates = (_MOST_DEVIATIONS * signal) ** 2, np.zeros((len(signal), layer.n_held))
     if importances is not None:
-        columns = layer.coder.quantities if layer.coder else np.arange(layer.n_inputs)
-        rates = _BEYOND * np.outer(signal, np.sqrt(importances[columns[: layer.n_held]]))
+        rates = _BEYOND * np.outer(signal, np.sqrt(importances[layer.quantities[: layer.n_held]]))
 
     noise, factors = None, np.sqrt(1 + capped(leverage, caps))
     if len(Y) >= _FEWEST_FOR_NOISE:

@@ -122,7 +122,7 @@ class Grower:
         """The sample's leave-one-out residuals, (m, K), inflated for selection bias."""
         rows = self._base.validation_rows(SAMPLE_ROWS)
         residuals, leverage = self._fit.at_rows(rows.positions)
-        allowance = np.exp(min(sum(self.history.penalties[: len(self.nodes)]) / 2, 100))
+        allowance = self.history.allowance(len(self.nodes))
         return rows.unweighted(left_out(residuals * allowance, leverage, self._base.shape.dtype))
 
     def weights(self, is_constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,8 +63,7 @@ class History:
             self.penalties.append(float(penalty))
             size, past = len(self.penalties), len(self.penalties) - growth.initial_hidden
             if size == growth.max_hidden or (past >= 0 and past % growth.step == 0):
-                allowance = float(np.exp(min(sum(self.penalties) / 2, 100)))
-                self._entries.append(_Entry(size, scores, allowance, seconds))
+                self._entries.append(_Entry(size, scores, self.allowance(size), seconds))
                 self._judge(self._entries[-1])
                 if self.is_over:
                     return
@@ -80,6 +79,10 @@ class History:
             self._judge(entry)
             if self.is_over:
                 del self._entries[count:]
+
+    def allowance(self, n_nodes: int) -> float:
+        """The factor on leave-one-out errors for having chosen the first nodes among candidates."""
+        return float(np.exp(min(sum(self.penalties[:n_nodes]) / 2, 100)))
 
     def _judge(self, entry: _Entry) -> None:
         size, scores, loo = entry.size, entry.scores, self.rmse(entry.scores[LOO]) * entry.allowance

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuelm.data import Rows
-from gpuelm.hidden.sampler import nonzero_or_one
+from gpuelm.linalg.rounding import nonzero_or_one
 from gpuelm.training.job import Job
 from gpuelm.training.models.streams.totals import Totals, add_rows
 

@@ -61,13 +61,13 @@ def _following(sample: Sample, first: Totals) -> Sample:
 
 def _added(first: Totals, second: Totals) -> Totals:
     later = replace(second.survey, sample=_following(second.survey.sample, first))
-    total = replace(
+    return replace(
         first,
+        survey=first.survey.merge(later, SAMPLE_ROWS),
         gram=first.gram + _recentred(second, first.centering),
         n_forgotten=first.n_forgotten + second.n_forgotten,
         is_estimated=first.is_estimated or second.is_estimated,
     )
-    return total.with_survey(first.survey.merge(later, SAMPLE_ROWS))
 
 
 def merged_stream(streams: list[Stream], settings: Settings) -> Stream:
@@ -79,10 +79,10 @@ def merged_stream(streams: list[Stream], settings: Settings) -> Stream:
     if schema.coding.kind == "classes":
         labels = reduce(union, (stream.schema.coding.labels for stream in streams))
         schema = replace(schema, coding=replace(schema.coding, classes=labels))
-    layer = replace(given.fixed(), dtype=settings.dtype.replace("auto", "float64"))
+    layer = replace(given.fixed(), dtype=settings.precise_dtype)
     parts = (_on_whole_layer(s.all_rows()[1], layer).recoded(schema.coding) for s in streams)
     totals = reduce(_added, parts)
-    totals = totals.with_survey(totals.survey)
-    totals = replace(totals, coverage=Coverage.of_layer(totals.survey, layer, totals.n_rows))
+    coverage = Coverage.of_layer(totals.survey, layer, totals.n_rows)
+    totals = replace(totals, layer=layer.for_gaps_in(totals.survey), coverage=coverage)
     checkpoint = Checkpoint(schema, settings, totals)
     return Stream(schema, settings, checkpoint, totals, (), LevelRows(), streams[0].device)

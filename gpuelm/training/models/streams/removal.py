@@ -77,13 +77,20 @@ class _Leaving:
 def _subtracted(job: Job, totals: Totals, source: Source) -> np.ndarray:
     """The Gram matrix without these rows. That of any real rows has no negative eigenvalue."""
     gram = totals.gram - job.backend.to_host(totals.design_of(job, source).total(gather_gram))
-    n = totals.layer.n_columns + 1
-    before = totals.gram.diagonal()[:n]
-    slack = _ROUNDING[totals.layer.dtype] * (before + np.median(before) + 1e-6 * before[-1])
-    if CPU.cholesky(gram[:n, :n], slack, "float64") is None:
+    n, before, dtype = totals.layer.n_columns, totals.gram.diagonal(), totals.layer.dtype
+    slack = _ROUNDING[dtype] * (before + np.median(before) + 1e-6 * before[n])
+    if CPU.cholesky(gram, slack, "float64") is None:
         _refuse("without them its sums of squares would be negative")
-    np.fill_diagonal(gram, gram.diagonal().clip(0))
+    # An outlier's square leaves a rounding error, which must not make later sums look negative.
+    margin = 8 * np.finfo(dtype).eps * before * (np.arange(len(before)) > n)
+    np.fill_diagonal(gram, gram.diagonal().clip(0) + margin)
     return gram
+
+
+def _has_changed_scale(before: Totals, after: Totals) -> bool:
+    """Whether the total weight, or some target's sum of squares, has halved."""
+    n = before.layer.n_columns
+    return bool((2 * after.gram.diagonal()[n:] < before.gram.diagonal()[n:]).any())
 
 
 def _remaining_classes(before: Totals, after: Totals, leaving: _Leaving) -> Coding:
@@ -92,20 +99,20 @@ def _remaining_classes(before: Totals, after: Totals, leaving: _Leaving) -> Codi
     if coding.kind != "classes":
         return coding
     weights, slack = after.class_sums()[:, n], _ROUNDING[before.layer.dtype] * before.gram[n, n]
-    if weights.min() < -slack:
-        _refuse(f"the class {coding.labels.tolist()[weights.argmin()]!r} had fewer")
     is_gone = (weights <= slack) & np.isin(np.arange(len(weights)), leaving.codes)
     is_gone[after.survey.sample.y] = False
     return replace(coding, classes=coding.labels[~is_gone]) if is_gone.any() else coding
 
 
 def _without_extremes(totals: Totals, schema: Schema) -> Totals:
-    """A given layer has no use for the columns' ranges, which may be a forgotten row's values."""
-    survey = totals.survey
-    measured = schema.measure(survey.sample.X, CPU)
-    columns = replace(survey.columns, minimum=measured.minimum, maximum=measured.maximum)
-    largest = float(np.abs(survey.sample.coding.encode(survey.sample.y)).max())
-    survey = Survey(columns, largest, survey.sample)
+    """Extremes may be a forgotten row's values. Only a drawn layer needs those of the columns."""
+    columns, sample = totals.survey.columns, totals.survey.sample
+    survey = Survey(columns, float(np.abs(sample.coding.encode(sample.y)).max()), sample)
+    if totals.layer.init != "fixed":
+        return replace(totals, survey=survey)
+    measured = schema.measure(sample.X, CPU)
+    columns = replace(columns, minimum=measured.minimum, maximum=measured.maximum)
+    survey = replace(survey, columns=columns)
     coverage = Coverage.of_layer(survey, totals.layer, totals.n_rows)
     return replace(totals, survey=survey, coverage=coverage)
 
@@ -124,11 +131,11 @@ def _totals_without(job: Job, before: Totals, source: Source, leaving: _Leaving)
         n_forgotten=before.n_forgotten + source.n_rows,
     )
     after = after.recoded(_remaining_classes(before, after, leaving))
-    return _without_extremes(after, leaving.schema) if job.settings.layer.fixed else after
+    return _without_extremes(after, leaving.schema)
 
 
 def without_rows(stream: Stream, source: Source) -> Stream:
-    """The stream on the same nodes. Alpha is kept until half as many rows as stay have changed."""
+    """The stream on the same nodes. Alpha is kept until the rows have changed much."""
     last, before = stream.checkpoint, stream.all_rows()[1]
     if last.past or before.is_estimated:
         raise ValueError(
@@ -152,7 +159,7 @@ def without_rows(stream: Stream, source: Source) -> Stream:
     known: dict[Any, Any] = {"totals": totals}
     n_since = last.n_since + (stream.n_rows - last.content.n_rows) + source.n_rows
     has_same_outputs = schema.coding.n_outputs == last.schema.coding.n_outputs
-    if 2 * n_since >= totals.n_kept or not has_same_outputs:
+    if 2 * n_since >= totals.n_kept or not has_same_outputs or _has_changed_scale(before, totals):
         n_since = 0
     elif stream.settings.options.alpha is None:
         known["selection"] = last.selection
@@ -160,5 +167,8 @@ def without_rows(stream: Stream, source: Source) -> Stream:
     after = Stream(schema, stream.settings, checkpoint, held, (), level_rows, stream.device)
     if stream.settings.layer.fixed:
         return after
-    schema = schema.keeping_levels(after.codes_in_use)  # a level may be a forgotten row's name
+    # A level may be a forgotten row's name. One with an input stays while rows may still have it.
+    X = totals.survey.sample.X
+    holds_all = X.shape[0] == totals.n_kept
+    schema = schema.keeping_levels((lambda j: X[:, j]) if holds_all else after.codes_in_use)
     return replace(after, schema=schema, checkpoint=replace(checkpoint, schema=schema))

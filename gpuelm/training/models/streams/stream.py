@@ -6,7 +6,8 @@ They are worked out on first use from that checkpoint's rows alone, so reading n
 result. The output weights, probabilities and intervals always come from all the rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
@@ -136,10 +137,12 @@ class Stream:
         """The model's, with no solve if it was given."""
         return self.settings.layer.fixed or self.model.layer
 
-    def to_solve(self) -> tuple[Job, Totals]:
+    @contextmanager
+    def _solving(self) -> Iterator[tuple[Job, Totals]]:
+        """A running job, and all the rows with their classes' weights."""
         job, totals = self.all_rows()
         with job.running():
-            return job, self.cache.get("balanced", lambda: balanced(job, totals))
+            yield job, self.cache.get("balanced", lambda: balanced(job, totals))
 
     def all_rows(self) -> tuple[Job, Totals]:
         """The totals with the pending rows added, and a job to work on them."""
@@ -171,15 +174,13 @@ class Stream:
             return model, fit_effects(job, rows, model, totals.survey)
 
         chosen = self._selection()
-        job, totals = self.to_solve()
-        with job.running():
+        with self._solving() as (job, totals):
             return self.cache.get("solved", solve)
 
     @_memoized
     def model(self) -> Model:
         model, effects = self._solved()
-        job, totals = self.to_solve()
-        with job.running():
+        with self._solving() as (job, totals):
             model = effects.model() if effects else model
             return with_extrapolation(model, totals.survey, job.budget)
 
@@ -188,8 +189,7 @@ class Stream:
         chosen, (_, effects) = self._selection(), self._solved()
         model, is_regressor = self.model, self.schema.coding.kind == "regression"
         importances = self.importances if is_regressor else None
-        job, totals = self.to_solve()
-        with job.running():
+        with self._solving() as (job, totals):
             design, settings = totals.design(job), replace(job.settings, solver="direct")
             validation = choose_validation(job, totals.survey)
             if validation.is_grouped:
@@ -203,13 +203,11 @@ class Stream:
     @_memoized
     def importances(self) -> np.ndarray | None:
         model = self.model
-        job, totals = self.to_solve()
-        with job.running():
+        with self._solving() as (job, totals):
             return find_importances(model, totals.survey, totals.centering.targets, job.budget)
 
     @_memoized
     def background(self) -> Background | None:
         model = self.model
-        job, totals = self.to_solve()
-        with job.running():
+        with self._solving() as (job, totals):
             return find_background(model.layer, totals.survey.sample, job.budget)

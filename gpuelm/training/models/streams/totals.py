@@ -68,8 +68,7 @@ class Totals:
 
     def with_survey(self, survey: Survey) -> "Totals":
         """Replace the survey. If it has missing values, the layer gets a stage that fills them."""
-        layer = self.layer.filling() if survey.columns.missing.any() else self.layer
-        return replace(self, layer=layer, survey=survey)
+        return replace(self, layer=self.layer.for_gaps_in(survey), survey=survey)
 
     def recoded(self, coding: Coding) -> "Totals":
         """The same rows among other classes. Of a new class they are negative examples."""
@@ -153,7 +152,7 @@ def empty_totals(
     """Draw a layer, as a plain fit does, for surveyed rows that stand for `n_rows`."""
     job = reserve_layer(job)
     inputs = prepare_inputs(job, survey, least_scale)
-    dtype = job.settings.dtype.replace("auto", "float64")
+    dtype = job.settings.precise_dtype
     layer = draw_layer(job, inputs, choose_validation(job, survey), dtype)
     centering = Centering.of(job, inputs, layer)
     return Totals(layer, centering, np.zeros(()), survey, Coverage.of_layer(survey, layer, n_rows))
@@ -201,7 +200,7 @@ def has_narrowed(totals: Totals) -> bool:
         return False
     if totals.n_rows <= totals.coverage.quiet_until:
         return False
-    columns = layer.coder.quantities if layer.coder else np.arange(layer.n_inputs)
+    columns = layer.quantities
     heaviest = sample.head(_SPREAD_ROWS)
     latest = sample.at(np.argsort(sample.numbers)[-_SPREAD_ROWS:])
     is_narrow = np.ones(len(columns), bool)
