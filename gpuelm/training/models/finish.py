@@ -22,6 +22,9 @@ from gpuelm.training.uncertainty.importances import find_importances
 from gpuelm.training.uncertainty.intervals import fit_intervals
 from gpuelm.training.uncertainty.spread import fit_spread
 
+# So many errors fix a coverage of 90% to about half a percent.
+_MOST_ERRORS = 3000
+
 
 def schema_for(schema: Schema, layer: Layer) -> Schema:
     """The schema with only the levels that this layer knows. A column it ignores is empty."""
@@ -42,9 +45,10 @@ def calibrate(
     importances: np.ndarray | None,
 ) -> Uncertainty:
     held_out, kind = for_calibration(held_out, validation), job.schema.coding.kind
-    known = held_out.known()
     if kind != "regression":
-        return fit_calibration(known, multilabel=kind == "multilabel")
+        return fit_calibration(held_out.known(), multilabel=kind == "multilabel")
+    held_out = held_out.at(slice(np.searchsorted(held_out.is_known.cumsum(), _MOST_ERRORS) + 1))
+    known = held_out.known()
     if not len(known.weight):
         return fit_intervals(known, known.outputs)
     if validation.alike is not None:  # the errors in a group are much alike, so they count for less

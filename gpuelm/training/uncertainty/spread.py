@@ -24,7 +24,8 @@ from gpuelm.training.selection.validation import Validation
 from gpuelm.training.uncertainty.leverage import posterior_draws
 from gpuelm.training.uncertainty.noise import EVIDENCE, deviance, fit_noise, noise_layer
 
-# Leverages are estimated from 128 rows, and again from 640 if their median is at least 1.
+# Leverages are estimated from 128 rows. If their median is at least 1, they are estimated again
+# from 640, where those are a quarter of all the rows or more.
 _POSTERIOR_ROWS = 128, 640
 # So few rows overstate them. They are multiplied by the largest of these factors whose deviance is
 # within ``EVIDENCE`` of the least.
@@ -117,7 +118,7 @@ def fit_spread(
         draws, leverage = _fit_leverage(
             tested, model, posterior_rows(size, layer.n_nodes, job.budget)
         )
-        if size >= len(Y) or np.median(leverage) < 1:
+        if size >= len(Y) or np.median(leverage) < 1 or tested.n_rows > 4 * _POSTERIOR_ROWS[-1]:
             break
 
     # The targets' spread in units of the noise, which turns bounds on them into factors.
