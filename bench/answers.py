@@ -86,7 +86,7 @@ def branin(options):
     kernel = ConstantKernel() * Matern([0.3, 0.3], (0.03, 10), nu=2.5)
     options_of_process = {"alpha": 1e-8, "n_restarts_optimizer": 2, "random_state": 0}
     process = GaussianProcessRegressor(kernel, normalize_y=True, **options_of_process)
-    lines, seeds = [], range(options.seed, options.seed + 5)
+    lines, seeds = [], range(options.seed, options.seed + 20)
     models = {
         "ELMRegressor(alpha=1e-8)": ELMRegressor(alpha=1e-8, random_state=0),
         "ELMRegressor()": ELMRegressor(random_state=0),
@@ -94,8 +94,10 @@ def branin(options):
         "Gaussian process, Matérn 5/2": process,
     }
     for name, model in models.items():
-        lines.append([name, *(f"{_regret(model, seed):.4f}" for seed in seeds)])
-    print(table(["regret", *(f"seed {seed}" for seed in seeds)], lines))
+        regrets = np.array([_regret(model, seed) for seed in seeds])
+        figures = np.median(regrets), regrets[:5].max()
+        lines.append([name, *(f"{r:.4f}" for r in figures), f"{np.sum(regrets > 0.1)} of 20"])
+    print(table(["surrogate", "median regret", "worst of the first five", "over 0.1"], lines))
 
 
 def contributions(options):
