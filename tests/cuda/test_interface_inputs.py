@@ -50,6 +50,8 @@ def small(estimator=ELMRegressor, device="auto", **parameters):
     known = estimator().get_params()
     sizes = dict.fromkeys(("n_hidden", "max_hidden", "n_centers", "n_components"), 8)
     chosen = {name: value for name, value in (sizes | FIXED).items() if name in known}
+    if "gain" not in known:  # then init, if there is one, takes no such name
+        chosen.pop("init", None)
     return estimator(device=device, **chosen, **parameters)
 
 
