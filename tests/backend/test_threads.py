@@ -42,6 +42,7 @@ def test_the_users_limit_is_the_number_of_workers(monkeypatch, limit):
     assert [count for _, count in seen] == [1] * limit
 
 
+@pytest.mark.long
 def test_concurrent_fits_leave_blas_as_it_was_and_agree(monkeypatch):
     monkeypatch.setattr(threads, "usable_cores", lambda: 2)
     before = blas_threads()

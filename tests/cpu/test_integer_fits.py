@@ -60,6 +60,7 @@ KINDS = ["relu", "links", "wide weights", "steep nodes", "constant columns", "no
 
 @pytest.mark.parametrize("alpha", [1e-5, 1e-2, 1.0, 100.0])
 @pytest.mark.parametrize("kind", [*KINDS, "few distinct rows"])
+@pytest.mark.long
 def test_a_given_ridge(summed, kind, alpha):
     X, y, weight, options = hard_case(kind)
     model = ELMRegressor(150, alpha=alpha, random_state=0, **options).fit(X, y, weight)

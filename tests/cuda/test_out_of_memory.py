@@ -109,6 +109,7 @@ def assert_survives(pool, model, call, X, n_points):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.long
 def test_a_fit(pool, data, name, n_points):
     first, second = data(60, 0), data(70, 1)
     model = new(name).fit(*first)

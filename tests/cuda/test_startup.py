@@ -147,6 +147,7 @@ def test_a_dask_worker_weighs_all_the_rows_that_it_can_expect():
             assert job.rows_per_thread(rows) == 600
 
 
+@pytest.mark.long
 def test_a_job_shorter_than_the_start_does_not_import_cupy(tmp_path):
     program = """if True:
         import sys

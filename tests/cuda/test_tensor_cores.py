@@ -90,6 +90,7 @@ def hard_cases(n_features):
 @pytest.mark.parametrize("solver", ["direct", "sketch"])
 @pytest.mark.parametrize("n_features", [3, 67])
 @pytest.mark.parametrize("name", hard_cases(3))
+@pytest.mark.long
 def test_what_float16_cannot_hold_reaches_no_answer(cuda, name, n_features, solver):
     parameters, arrays, must_serve = hard_cases(n_features)[name]
     fitted = model(solver=solver, **parameters).fit(*arrays)

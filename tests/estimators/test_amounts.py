@@ -58,6 +58,7 @@ def test_the_objective_is_scikit_learns(power, solver):
 @pytest.mark.parametrize("estimator", [ELMRegressor, AutoELMRegressor])
 @pytest.mark.parametrize("loss", ["gamma", "tweedie", "poisson"])
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.long
 def test_amounts_in_any_unit(estimator, loss, unit):
     (X, y, _), (X_new, _, mean) = claims(zeros=loss != "gamma"), claims(seed=1)
     model = estimator(200 if estimator is ELMRegressor else 800, loss=loss, random_state=0).fit(
@@ -108,6 +109,7 @@ def test_autoelm_with_hubers_loss_ignores_outliers():
 @pytest.mark.parametrize(
     "loss", [{"loss": "tweedie"}, {"loss": "quantile", "quantile": [0.5, 0.45, 0.55]}], ids=str
 )
+@pytest.mark.long
 def test_tables_groups_files_and_onnx(estimator, loss, groups, tmp_path):
     X, y, _ = claims(900, zeros=loss["loss"] == "tweedie")
     X[:, 2] = np.arange(900) % 200

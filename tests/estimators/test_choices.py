@@ -45,6 +45,7 @@ def test_the_default_is_never_far_under_a_linear_ridge_or_the_mean(kind, seed):
 @pytest.mark.parametrize(
     "kind", [tables.plane, tables.skewed, tables.drift, tables.outlier, tables.unequal_outputs]
 )
+@pytest.mark.long
 def test_nor_is_any_other_method(kind, method):
     X, y, *new = table = kind(np.random.default_rng(102))
     assert by_method(method, X, y).score(*new) > baseline(*table) - 0.05

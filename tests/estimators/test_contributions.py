@@ -52,6 +52,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.long
 def test_an_additive_function_is_taken_apart(kind, monkeypatch):
     X, parts = additive()
     model = MODELS[kind]().set_params(random_state=0).fit(X, parts.sum(axis=1))
@@ -84,6 +85,7 @@ def test_they_are_the_integrated_gradients():
     assert_allclose(model.contributions(X[:1])[0], expected, atol=1e-7)
 
 
+@pytest.mark.long
 def test_categories_gaps_and_times_have_their_parts():
     frame, parts = shops(4000)
     found = ELMRegressor(300, random_state=0).fit(frame, parts.sum(axis=1)).contributions(frame)

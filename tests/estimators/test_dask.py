@@ -80,6 +80,7 @@ def test_defaults_match_memory_and_a_stream_goes_on(client):
     assert_allclose(model.hidden_layer_.transform(lazy).compute(), model.hidden_layer_.transform(X))
 
 
+@pytest.mark.long
 def test_a_first_batch_of_one_row_leaves_the_layer_open(client):
     model = ELMRegressor(100, random_state=0).partial_fit(da.from_array(X[:1]), y[:1])
     assert model.partial_fit(X, y).score(X, y) > 0.9

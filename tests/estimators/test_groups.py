@@ -264,6 +264,7 @@ def test_bad_groups(groups, message):
 
 @pytest.mark.parametrize("method", ["direct", "svd", "lanczos", "growth"])
 @pytest.mark.parametrize("are_given", [False, True])
+@pytest.mark.long
 def test_devices_agree(backend, method, are_given, rng, found):
     X, y = (np.repeat(array, 3, axis=0) for array in curved(70, 2, noise=0.3))
     Y = np.c_[y + 4 * X[:, 0], np.repeat(rng.normal(size=70), 3)]

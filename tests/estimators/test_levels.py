@@ -163,11 +163,13 @@ def test_other_estimators(name):
     assert_learnt(model.predict(framed(NEW)))
 
 
+@pytest.mark.long
 def test_a_warm_start_fits_the_effects_again():
     model = gpuelm.GrowingELMRegressor(10, warm_start=True, **FIXED).fit(framed(X), -y)
     assert_learnt(model.set_params(max_hidden=20).fit(framed(X), y).predict(framed(NEW)))
 
 
+@pytest.mark.long
 def test_a_warm_start_learns_new_levels():
     early = X[:, 0] < 400
     model = gpuelm.GrowingELMRegressor(10, warm_start=True, **FIXED).fit(framed(X[early]), y[early])

@@ -53,6 +53,7 @@ def test_on_each_backend(backend, solver):
 
 
 @pytest.mark.parametrize(("solver", "n_rows"), [*((s, 400) for s in RIDGE_SOLVERS), ("direct", 12)])
+@pytest.mark.long
 def test_automatic_choices_on_each_backend_match_numpy(backend, solver, n_rows):
     X, y = curved(n_rows)
     options = {"rank": "gcv"} if solver == "lanczos" else {}
