@@ -81,7 +81,9 @@ convolve(float* __restrict__ out, index_t out_stride, const float* __restrict__ 
                 float value = 0;
                 if (0 <= t && t < length) {
                     value = mixed(mixture, series, t);
-                    if (is_differenced) value = mixed(mixture, series, smaller(t + 1, last)) - value;
+                    if (is_differenced) {
+                        value = mixed(mixture, series, smaller(t + 1, last)) - value;
+                    }
                 }
                 tiles[member][place / 4].at[place % 4] = value;
             }

@@ -227,7 +227,9 @@ static void check_convolve(int64_t n, int64_t dilation, int64_t is_differenced, 
 
 int main(void) {
     const int64_t lengths[] = {1, 2, 17, 1001}, dilations[] = {1, 2, 90};
-    EACH(i, 4) EACH(d, 3) EACH(form, 4) check_convolve(lengths[i], dilations[d], form % 2, form / 2);
+    EACH(i, 4) EACH(d, 3) EACH(form, 4) {
+        check_convolve(lengths[i], dilations[d], form % 2, form / 2);
+    }
     // Rows, inputs, nodes and stored columns.
     const int64_t shapes[][4] = {{1, 1, 1, 0}, {7, 3, 64, 1}, {29, 17, 67, 70}, {101, 2, 15, 2}};
     for (int64_t g = SIGMOID; g <= CAUCHY; g++) {

@@ -47,8 +47,8 @@ class _Leaving:
             for batch in rows.batches(0, rows.n_rows, size):
                 schema.measure(batch.X, rows.home)
                 X, y, weight = (move(array, rows.home, CPU) for array in batch[1:])
-                keys, codes = row_keys(X, y, bool(schema.n_channels)), y[:0]
-                codes = np.unique(y) if schema.coding.kind == "classes" else codes
+                keys = row_keys(X, y, bool(schema.n_channels))
+                codes = np.unique(y) if schema.coding.kind == "classes" else y[:0]
                 parts.append((keys, np.ones(len(y)) if weight is None else weight, codes))
         return cls(schema, *map(stack, zip(*parts, strict=True)))
 
@@ -69,9 +69,8 @@ class _Leaving:
     def taken_from(self, chunk: Chunk, coding: Coding, holds_all: bool = False) -> Chunk:
         chunk = chunk.coded_as(self.schema.coding)
         rows = self.others(chunk, holds_all)
-        return replace(chunk, X=chunk.X[rows], y=chunk.y[rows], weight=chunk.weight[rows]).coded_as(
-            coding
-        )
+        rest = replace(chunk, X=chunk.X[rows], y=chunk.y[rows], weight=chunk.weight[rows])
+        return rest.coded_as(coding)
 
 
 def _subtracted(job: Job, totals: Totals, source: Source) -> np.ndarray:
