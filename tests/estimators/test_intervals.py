@@ -101,6 +101,17 @@ def test_a_coverage_that_the_rows_cannot_support(recwarn):
         model.predict_interval(X[:, :2], 0.99)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [2, 3])
+def test_nodes_on_the_training_rows_do_not_hide_the_noise(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(650, 5000))
+    y = X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=650)
+    model = AutoELMRegressor(random_state=0).fit(X[:150], y[:150])
+    assert covered(model, X[150:], y[150:]).mean() > 0.8
+    assert np.median(model.predict(X[:150], return_std=True)[1]) > 0.3
+
+
 def test_a_file_grows_with_the_nodes_and_not_their_square(tmp_path):
     X = np.random.default_rng(0).standard_normal((300, 3))
     ELMRegressor(2000, random_state=0).fit(X, X[:, 0] ** 2).save(tmp_path / "model.elm")

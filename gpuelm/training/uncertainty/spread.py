@@ -90,17 +90,17 @@ def _fit_leverage(tested: _Tested, model: Model, size: int) -> tuple[Network, np
         leverage = np.r_[left_out, leverages(tested.X[size:])]
     if not layer.n_channels:
         # A node that was placed on a row makes that row look stranger than a new one would. Rows
-        # of shuffled columns are at least as strange as new ones, so they set a bound.
+        # of shuffled columns are at least as strange as new ones, so they bound every quantile.
         n_rows = min(_SHUFFLED_ROWS, gradient_rows(layer.n_inputs, 0, tested.job.budget))
         X = dense(tested.X[:n_rows], CPU)
         shuffled = np.random.default_rng(0).permuted(X, axis=0)
-        leverage *= min(1.0, np.median(leverages(shuffled)) / (np.median(leverage) or 1))
+        ranks = (np.argsort(np.argsort(leverage)) + 0.5) / len(leverage)
+        leverage = np.minimum(leverage, np.quantile(leverages(shuffled), ranks))
     sizes, leverage = _moderated(tested.errors), leverage[:, None]
     costs = [deviance(sizes, np.log1p(s * leverage) / 2, weight).mean() for s in _SHARES]
     share = _SHARES[np.argmax(np.less_equal(costs, min(costs) + EVIDENCE))]
-    return replace(
-        draws, coef=coef * share**0.5, intercept=intercept * share**0.5
-    ), share * leverage
+    draws = replace(draws, coef=coef * share**0.5, intercept=intercept * share**0.5)
+    return draws, share * leverage
 
 
 def fit_spread(
@@ -115,9 +115,8 @@ def fit_spread(
     tested, standing_for = _tested(job, sample, validation, held_out)
     layer, (Y, _, weight) = model.layer, tested.held_out
     for size in _POSTERIOR_ROWS:
-        draws, leverage = _fit_leverage(
-            tested, model, posterior_rows(size, layer.n_nodes, job.budget)
-        )
+        n_rows = posterior_rows(size, layer.n_nodes, job.budget)
+        draws, leverage = _fit_leverage(tested, model, n_rows)
         if size >= len(Y) or np.median(leverage) < 1 or tested.n_rows > 4 * _POSTERIOR_ROWS[-1]:
             break
 
@@ -134,10 +133,8 @@ def fit_spread(
         X = tested.X[: gradient_rows(layer.n_inputs, 0, job.budget)]
         small = noise_layer(draws.layer, X)
         H = tested.mapped(small, small.on(CPU).transform)
-        sizes, weight = (
-            _moderated(tested.errors / factors),
-            np.maximum(weight / weight.max(), 1e-12),
-        )
+        sizes = _moderated(tested.errors / factors)
+        weight = np.maximum(weight / weight.max(), 1e-12)
         noise, of_noise = fit_noise(small, H, sizes, weight)
         factors *= of_noise
     return Spread(noise, draws, caps, rates), factors[standing_for]
