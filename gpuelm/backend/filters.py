@@ -19,6 +19,11 @@ BANK_NODES = POOLINGS * THRESHOLDS * BANK
 _TILE = 2048  # times
 
 
+def banks_for(n_nodes: int) -> int:
+    """The last one may be cut short."""
+    return -(-n_nodes // BANK_NODES)
+
+
 @dataclass(frozen=True, eq=False)
 class Filters(HoldsArrays):
     """B banks of filters, in float32 and int64. A bank's filters share a signal and a dilation.
@@ -49,7 +54,7 @@ class Filters(HoldsArrays):
 
     def head(self, size: int) -> "Filters":
         """The first nodes."""
-        n_banks, names = -(-size // BANK_NODES), {f.name for f in fields(self)}
+        n_banks, names = banks_for(size), {f.name for f in fields(self)}
         arrays = {name: getattr(self, name)[:n_banks] for name in names - {"n_channels", "scale"}}
         return replace(self, scale=self.scale[:size], **arrays)
 

@@ -21,7 +21,7 @@ from gpuelm.data.source import stack
 from gpuelm.data.stored import is_on_disk, stored
 
 _FORMS = "X must be (n_series, length), (n_series, channels, length), or a list of series"
-_LONGEST = 2**24  # float32 counts exactly up to here
+LONGEST_SERIES = 2**24  # float32 counts exactly up to here
 
 
 def _flat(batch: np.ndarray) -> np.ndarray:
@@ -177,8 +177,8 @@ def read_series(X: Any, expected: int = 0) -> tuple[Any, int]:
             f"X has {n_channels} channel(s), but the model was fitted on {expected}. The order of "
             "the axes is (n_series, channels, length)."
         )
-    if length > _LONGEST:
-        raise ValueError(f"A series may have {_LONGEST:,} times, not {length:,}. Cut it up.")
+    if length > LONGEST_SERIES:
+        raise ValueError(f"A series may have {LONGEST_SERIES:,} times, not {length:,}. Cut it up.")
     if not expected and n_channels > length:
         warn_caller(
             f"X is read as (n_series, channels, length), with {n_channels} channels of length "

@@ -4,13 +4,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpuelm.backend.filters import BANK, BANK_NODES, MIXED, TAPS, THRESHOLDS, Filters
+from gpuelm.backend.filters import BANK, MIXED, TAPS, THRESHOLDS, Filters, banks_for
+from gpuelm.data.series import LONGEST_SERIES
 from gpuelm.files.record import Record
 from gpuelm.hidden.layer import Layer, series_layer
 from gpuelm.hidden.series import ChannelScaler, FilterNodes, Summary
 
 _ARRAYS = "taps thresholds channels mix dilations differences are_padded scale"
-_LONGEST = 2**24
 
 
 def write_series_layer(layer: Layer) -> dict[str, Any]:
@@ -47,14 +47,14 @@ def _read_filters(record: Record, n_channels: int) -> Filters:
         return values.astype(np.int64)
 
     scale = numbers("scale", None)
-    n_banks = -(-len(scale) // BANK_NODES)
+    n_banks = banks_for(len(scale))
     return Filters(
         n_channels=n_channels,
         taps=numbers("taps", n_banks * TAPS, BANK).reshape(n_banks, TAPS, BANK),
         thresholds=numbers("thresholds", n_banks * THRESHOLDS, BANK).reshape(n_banks, -1, BANK),
         channels=integers("channels", MIXED, high=n_channels - 1),
         mix=numbers("mix", n_banks, MIXED),
-        dilations=integers("dilations", low=1, high=_LONGEST),
+        dilations=integers("dilations", low=1, high=LONGEST_SERIES),
         differences=integers("differences"),
         are_padded=integers("are_padded"),
         scale=scale,
@@ -66,8 +66,8 @@ def read_series_layer(root: Record, n_channels: int) -> Layer:
     layer = root.child("layer", fields)
     center, scale = layer.array("center", n_channels), layer.array("scale", n_channels, above=0)
     length, n_lags = layer.integer("length", 1), layer.integer("n_lags", 1)
-    if not n_lags <= length <= _LONGEST:
-        layer.refuse("length", f"must be from n_lags to {_LONGEST}")
+    if not n_lags <= length <= LONGEST_SERIES:
+        layer.refuse("length", f"must be from n_lags to {LONGEST_SERIES}")
     filters = _read_filters(layer.child("filters", _ARRAYS), n_channels)
     nodes = FilterNodes(filters, length, layer.choice("is_fixed_length", (False, True)))
     summary = Summary(n_channels, n_lags, layer.number("summary_weight", positive=True))

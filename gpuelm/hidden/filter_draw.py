@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuelm.backend import Array
-from gpuelm.backend.filters import BANK, BANK_NODES, MIXED, TAPS, THRESHOLDS, Filters
+from gpuelm.backend.filters import BANK, MIXED, TAPS, THRESHOLDS, Filters, banks_for
 from gpuelm.hidden.series import FilterNodes, lengths_of
 
 # A filter's outputs are measured at so many places. The first ones become its thresholds.
@@ -68,7 +68,7 @@ def draw_filters(
     Z: np.ndarray, n_channels: int, size: int, rng: np.random.Generator
 ) -> FilterNodes:
     """Unscaled nodes for the scaled series Z. Dilations go up to where a filter spans a series."""
-    n_banks, lengths = -(-size // BANK_NODES), lengths_of(Z, n_channels)
+    n_banks, lengths = banks_for(size), lengths_of(Z, n_channels)
     length = int(np.median(lengths))
     widest = max(1.0, (length - 1) / (TAPS - 1))
     # Each bank has a stratum of the exponents to itself, so that few banks cover them evenly.

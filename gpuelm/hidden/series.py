@@ -103,10 +103,8 @@ class _FilterMap(GroupMap):
 
     def __init__(self, nodes: FilterNodes, backend: Backend, dtype: str) -> None:
         super().__init__(nodes, backend, dtype)
-        self._n_channels, self._filters = (
-            nodes.filters.n_channels,
-            backend.load_filters(nodes.filters),
-        )
+        self._n_channels = nodes.filters.n_channels
+        self._filters = backend.load_filters(nodes.filters)
 
     def fill(self, Z: Array, out: Array, shift: Array | None = None) -> None:
         backend = self.backend
@@ -167,10 +165,8 @@ class _SummaryMap(GroupMap):
         lengths = lengths_of(Z, n_channels, backend)[:, None]
         times = xp.maximum(lengths - 1 - self._lags, 0)  # a short series repeats its first value
         latest = xp.take_along_axis(Z, times * n_channels + self._channels, axis=1)
-        series, counts = (
-            xp.reshape(Z, (Z.shape[0], -1, n_channels)),
-            backend.cast(lengths, "float64"),
-        )
+        series = xp.reshape(Z, (Z.shape[0], -1, n_channels))
+        counts = backend.cast(lengths, "float64")
 
         def mean(values: Array) -> Array:
             return xp.sum(xp.where(xp.isnan(values), 0.0, values), axis=1) / counts

@@ -32,10 +32,8 @@ class Packed(ctypes.Structure):
     _fields_ = _fields("integers units errors sums", "n_words width bits")
 
 
-FILTER_FLOATS, FILTER_INTEGERS = (
-    "taps thresholds mix scale",
-    "channels dilations differences are_padded",
-)
+FILTER_FLOATS = "taps thresholds mix scale"
+FILTER_INTEGERS = "channels dilations differences are_padded"
 
 
 class Filters(ctypes.Structure):

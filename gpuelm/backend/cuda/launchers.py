@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuelm.backend.cuda import layout, sources
 from gpuelm.backend.cuda.layout import HALVES, misalignment, pack_size, stride
-from gpuelm.backend.filters import BANK, BANK_NODES, MIXED, TAPS, THRESHOLDS, Filters
+from gpuelm.backend.filters import BANK, MIXED, TAPS, THRESHOLDS, Filters, banks_for
 from gpuelm.backend.nodes import NodeArrays, Rescaling
 from gpuelm.backend.portable import Array
 
@@ -117,7 +117,7 @@ class Launchers:
         self, Z: Array, lengths: Array, filters: Filters, out: Array, shift: Array | None
     ) -> None:
         """Each length must be from 1 to what its row holds, and each channel must exist."""
-        n_rows, n_banks = Z.shape[0], ceil_div(filters.size, BANK_NODES)
+        n_rows, n_banks = Z.shape[0], banks_for(filters.size)
         self._expect_writable(out, (n_rows, filters.size), np.dtype(np.float32))
         Z = self._rows(Z, Z.shape, np.float32)
         arrays = (
